@@ -1,0 +1,5 @@
+"""Small real data sets with gaps, for examples and for trying things out."""
+
+from missfit.datasets.catalogue import describe, load, names
+
+__all__ = ["describe", "load", "names"]
