@@ -1,0 +1,90 @@
+"""The variance of a total under stratified cluster sampling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from missfit.errors import DataError
+from missfit.numerics.arrays import Array, Index
+
+
+@dataclass(frozen=True)
+class SurveyDesign:
+    """Integer codes for each of the table's `rows`; `strata` indexes its labels.
+
+    Clusters are nested: one code in two strata means two clusters. With no
+    `cluster` each row is its own, and with no `strata` there is one.
+    """
+
+    cluster: Index | None
+    strata: Index | None
+    strata_labels: Sequence[str]
+    strata_name: str
+    rows: int
+
+    def check(self) -> None:
+        """Refuse a design whose variance cannot be estimated."""
+        unit = "row" if self.cluster is None else "cluster"
+        sizes = np.bincount(self._clusters[1])
+        if sizes.sum() < 2 and self.strata is None:
+            raise DataError(
+                f"The data hold a single {unit}, so the variation between {unit}s "
+                "cannot be estimated. Use a finer cluster= column, or leave it out."
+            )
+        codes = np.flatnonzero(sizes == 1).tolist()
+        lonely = [repr(str(self.strata_labels[code])) for code in codes]
+        if lonely:
+            more = f" and {len(lonely) - 5} more" if len(lonely) > 5 else ""
+            noun = "stratum" if len(lonely) == 1 else "each of the strata"
+            raise DataError(
+                f"There is a single {unit} in {noun} {', '.join(lonely[:5])}{more} of "
+                f"{self.strata_name!r}, so the variation within it cannot be "
+                "estimated. Merge it with a similar stratum; to analyse part of a "
+                "survey, pass the whole table and use subset=."
+            )
+
+    def variance_of_total(self, contributions: Array, rows: Index) -> Array:
+        r"""The with-replacement linearisation variance, shape (P, P).
+
+        With cluster totals $t_{hi}$ it is
+        $\sum_h \frac{n_h}{n_h - 1} \sum_i (t_{hi} - \bar t_h)(t_{hi} - \bar t_h)^\top$.
+
+        Parameters
+        ----------
+        contributions
+            Shape (P, len(rows)), already weighted.
+        rows
+            Positions in the table. The other rows count as zero, but their
+            clusters stay in the design, as domain estimation requires.
+        """
+        self.check()
+        cluster, stratum = self._clusters
+        sizes = np.bincount(stratum)[stratum]
+        listed = cluster[rows]
+        centred = np.empty((len(contributions), len(stratum)))
+        for k, values in enumerate(contributions):
+            totals = np.bincount(listed, values, len(stratum))
+            centred[k] = totals - np.bincount(stratum, totals)[stratum] / sizes
+        centred *= np.sqrt(sizes / (sizes - 1))
+        return centred @ centred.T
+
+    def degrees_of_freedom(self, rows: Index) -> int:
+        """Clusters minus strata, among those that hold any of `rows`."""
+        cluster, stratum = self._clusters
+        present = np.unique(cluster[rows])
+        return len(present) - len(np.unique(stratum[present]))
+
+    @cached_property
+    def _clusters(self) -> tuple[Index, Index]:
+        """Each row's cluster, numbered across strata, and each cluster's stratum."""
+        strata = np.zeros(self.rows, np.int64) if self.strata is None else self.strata
+        if self.cluster is None:
+            return np.arange(self.rows), strata
+        codes, compact = np.unique(self.cluster, return_inverse=True)
+        pairs = strata.astype(np.int64) * len(codes) + compact
+        distinct, cluster = np.unique(pairs, return_inverse=True)
+        return cluster, distinct // len(codes)
