@@ -1,0 +1,69 @@
+"""Plots from plain arrays and labels. Matplotlib is imported on first use."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from missfit.display.text import number, printable
+from missfit.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# From the Okabe-Ito palette, which colour-blind readers can tell apart.
+BLUE = "#0072b2"
+VERMILION = "#d55e00"
+
+
+def forest_plot(
+    labels: Sequence[str],
+    estimate: Array,
+    low: Array,
+    high: Array,
+    *,
+    axis_label: str,
+    title: str = "",
+    warning: str | None = None,
+    ratios: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """A point and an interval per label, first on top; ratios go on a log axis."""
+    from matplotlib import ticker
+
+    if ax is None:
+        from matplotlib import pyplot
+
+        size = (8, 1.4 + 0.35 * len(labels))
+        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+    place = np.arange(len(labels))
+    # The log axis cannot place what has overflowed or underflowed.
+    shown = np.array([estimate, low, high])
+    if ratios:
+        shown[(shown < 1e-100) | (shown > 1e100)] = np.nan
+        ax.set_xscale("log")
+    ax.axvline(1 if ratios else 0, color="0.5", linestyle="--", linewidth=0.8)
+    ax.hlines(place, shown[1], shown[2], color=BLUE)
+    ax.plot(shown[0], place, "o", color=BLUE)
+    if ratios:
+        decades = np.ptp(np.log10(ax.get_xlim()))
+        if decades < 3:
+            steps = ticker.LogLocator(subs=(1, 2, 5))
+            ax.xaxis.set_major_locator(steps if decades > 1 else ticker.AutoLocator())
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_locator(ticker.NullLocator())
+    ax.set_yticks(place, [printable(label) for label in labels], parse_math=False)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+    ax.set_xlabel(printable(axis_label), parse_math=False)
+    heading = textwrap.fill(printable(f"Warning: {warning}" if warning else title), 60)
+    ax.set_title(heading, parse_math=False, color=VERMILION if warning else "black")
+    ax.spines[["top", "right"]].set_visible(False)
+    # Coefficients in different units can look like dots, so print them as well.
+    for k, (value, start, end) in enumerate(zip(estimate, low, high, strict=True)):
+        span = "fixed" if start == end else f"{number(start)} to {number(end)}"
+        text = f"{number(value)} ({span})"
+        ax.text(1.02, k, text, transform=ax.get_yaxis_transform(), va="center", size=9)
+    return ax

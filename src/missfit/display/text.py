@@ -1,0 +1,57 @@
+"""Numbers and users' text, made fit to read."""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+
+_LAYOUT_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
+_DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would move the cursor or reorder a line."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(c)[1:-1]
+        if unicodedata.category(c) in _LAYOUT_CATEGORIES or c in _DIRECTION_MARKS
+        else c
+        for c in text
+    )
+
+
+def width(text: str) -> int:
+    """The number of terminal columns that printable text takes."""
+    return sum(
+        2 if unicodedata.east_asian_width(c) in "WF" else 1
+        for c in text
+        if not unicodedata.combining(c)
+    )
+
+
+def number(value: float, error: float = 0.0) -> str:
+    """Four significant digits, or more if needed to show two digits of `error`."""
+    if math.isnan(value):
+        return "n/a"
+    if value == 0 or math.isinf(value):
+        return f"{value + 0.0:g}"
+    # Rounding comes first, so that 9.9999 is laid out as 10.00 is.
+    magnitude = int(f"{value:.3e}".partition("e")[2])
+    digits = 4
+    if 0 < error < math.inf:
+        digits = min(max(digits, magnitude - math.floor(math.log10(error)) + 2), 12)
+    if -4 <= magnitude < max(7, digits):
+        return f"{value:.{max(digits - 1 - magnitude, 0)}f}"
+    return f"{value:.{digits - 1}e}"
+
+
+def p_value(value: float) -> str:
+    """Three decimals, as journals print them; blank where there is no test."""
+    if math.isnan(value):
+        return ""
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def interval_label(alpha: float) -> str:
+    return f"{100 * (1 - alpha):.10g}% CI"
