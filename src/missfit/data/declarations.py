@@ -20,7 +20,7 @@ def check_declared_columns(
             remedy = f"did you mean {close[0]!r}?" if close else "check its spelling."
             raise DataError(
                 f"The {option} option names {name!r}, which is not a column of the "
-                f"file; {remedy}"
+                f"data; {remedy}"
             )
 
 
@@ -30,6 +30,8 @@ def apply_declarations(
     levels: Mapping[str, Sequence[object]],
 ) -> None:
     """Convert the declared columns of `frame` in place."""
+    check_declared_columns("types", types, list(frame.columns))
+    check_declared_columns("levels", levels, list(frame.columns))
     for name in {**types, **levels}:
         kind = types.get(name, "ordered")
         if kind not in TYPES:

@@ -88,8 +88,6 @@ def read(
         ) from error
     if frame.empty:
         raise DataError(f"{str(file)!r} has no rows of data; check that it is whole.")
-    check_declared_columns("types", types, list(frame.columns))
-    check_declared_columns("levels", levels, list(frame.columns))
     apply_declarations(frame, types, levels)
     frame.attrs["notes"] = notes
     return frame

@@ -1,0 +1,81 @@
+"""Parse option values of the form NAME=VALUE."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from missfit.errors import ModelError
+
+
+def split_names(text: str) -> list[str]:
+    """Split at each = outside brackets and backticks: `y~C(g, ref="a")=1` has two."""
+    parts, depth, quoted = [""], 0, False
+    for character in text:
+        quoted ^= character == "`"
+        if not quoted:
+            depth += (character in "([") - (character in ")]")
+        if character == "=" and depth <= 0 and not quoted:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts]
+
+
+def mapping(option: str, values: Iterable[str], example: str) -> dict[str, str]:
+    """The repeated values of an option, each NAME=VALUE, as a mapping."""
+    result: dict[str, str] = {}
+    for text in values:
+        name, *rest = split_names(text)
+        if not name or not rest:
+            raise ModelError(
+                f"{option} was given {text!r}; write it as in {option} {example}."
+            )
+        if name in result:
+            raise ModelError(f"{option} names {name!r} twice; give it once.")
+        result[name] = text.partition(name)[2].partition("=")[2].strip()
+    return result
+
+
+def lists(option: str, values: Iterable[str], example: str) -> dict[str, list[str]]:
+    """The repeated values of an option, each NAME=A,B,C, as a mapping to lists."""
+    return {
+        name: [item.strip() for item in items.split(",")]
+        for name, items in mapping(option, values, example).items()
+    }
+
+
+def families(values: Sequence[str], first_formula: str) -> str | dict[str, str] | None:
+    """A bare name is the first equation's family; others name their equation."""
+    if not values:
+        return None
+    if len(values) == 1 and len(split_names(values[0])) == 1:
+        return values[0]
+    response = first_formula.partition("~")[0].strip().strip("`")
+    named = (
+        text if len(split_names(text)) > 1 else f"{response}={text}" for text in values
+    )
+    return mapping("--family", named, "y=poisson")
+
+
+def fixed_values(values: Iterable[str]) -> dict[str, float]:
+    result = {}
+    for name, text in mapping("--fixed", values, '"y~x=0.5"').items():
+        try:
+            result[name] = float(text)
+        except ValueError:
+            result[name] = math.nan
+        if not math.isfinite(result[name]):
+            raise ModelError(f"--fixed sets {name!r} to {text!r}; give a number.")
+    return result
+
+
+def equal_groups(values: Iterable[str]) -> list[list[str]]:
+    groups = []
+    for text in values:
+        names = split_names(text)
+        if len(names) < 2 or not all(names):
+            raise ModelError(
+                f"--equal was given {text!r}; join two or more parameter names, "
+                'as in --equal "y~x=y~z".'
+            )
+        groups.append(names)
+    return groups
