@@ -88,6 +88,7 @@ def _split_regular(
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.sep,
+                quote_char='"' if quoted else False,
                 newlines_in_values=quoted,
                 # With one column, a blank line is that column's gap.
                 ignore_empty_lines=len(names) > 1,

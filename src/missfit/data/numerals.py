@@ -70,8 +70,8 @@ def identifier_example(cells: pa.ChunkedArray, numbers: pa.ChunkedArray) -> str 
     exact = is_integer and numbers.null_count == 0
     if not exact and (pc.max(numbers).as_py() or 0) >= _EXACT_INTEGERS:
         return first_where(cells, pc.equal(numbers, pc.max(numbers)))
-    from_zero = cells.filter(pc.starts_with(cells, "0"))
-    return first_where(from_zero, pc.not_equal(from_zero, "0"))
+    long = cells.filter(pc.greater(pc.binary_length(cells), 1))
+    return first_where(long, pc.starts_with(long, "0"))
 
 
 def matches(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
