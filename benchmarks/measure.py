@@ -1,0 +1,77 @@
+"""Time one job in this fresh process, and print the measurement as JSON.
+
+python measure.py JOB DATA [FORMULA FAMILY]
+
+A process for each job gives a true first call and a true peak of memory.
+"""
+
+import contextlib
+import json
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow
+
+Job = Callable[[], Any]
+
+
+def prepare(job: str, path: str, formula: str = "", family: str = "") -> Job:
+    """Do the imports and the loading, which are not timed."""
+    if job == "pandas":
+        return lambda: pd.read_csv(path)
+    if job == "statsmodels":
+        from statsmodels.formula.api import ols
+
+        complete = pd.read_parquet(path).dropna()
+        return lambda: ols(formula, complete).fit()
+    if job == "read":
+        from missfit import read
+
+        return lambda: read(path)
+    from missfit import fit
+
+    table = pd.read_parquet(path)
+    return lambda: fit(formula, table, family=family)
+
+
+def peak_megabytes() -> float:
+    # On Linux, ru_maxrss starts from the parent's size; this count does not.
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1e3
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def measure(job: Job) -> dict[str, Any]:
+    """The first call, then the median of at least three that fill a second."""
+    times: list[float] = []
+    while len(times) < 4 or sum(times[1:]) < 1:
+        result = None  # Free the last result, so that it does not add to the peak.
+        start = time.perf_counter()
+        result = job()
+        # Results may put off their standard errors until asked.
+        errors = getattr(result, "bse", None)
+        times.append(time.perf_counter() - start)
+    record = {
+        "seconds": statistics.median(times[1:]),
+        "first": times[0],
+        "megabytes": peak_megabytes(),
+    }
+    if errors is None:
+        return record
+    if not getattr(result, "converged", True):
+        raise SystemExit("The fit did not converge, so its time means nothing.")
+    return record | {"params": result.params.to_dict(), "bse": errors.to_dict()}
+
+
+if __name__ == "__main__":
+    pyarrow.set_cpu_count(1)
+    with contextlib.suppress(KeyError):  # Older versions of pandas have no threads.
+        pd.set_option("mode.max_threads", 1)
+    print(json.dumps(measure(prepare(*sys.argv[1:]))))

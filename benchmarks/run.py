@@ -1,0 +1,235 @@
+"""Time missfit beside the peers that are installed, and print a Markdown table.
+
+Every program gets one thread, and is timed from a table in memory to estimates with
+standard errors. Needs Linux or macOS.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+import pandas as pd
+import workloads
+
+HERE = Path(__file__).parent
+NAMES = (*workloads.REGRESSIONS, "read", "import")
+ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"
+)
+COMMAND_LINE = (sys.executable, "-c", "from missfit.cli import main; exit(main())")
+# Only what fitting needs: readers, plots and the terminal load on use.
+DEPENDENCIES = (
+    "import numpy, scipy.linalg, scipy.optimize, scipy.special, scipy.stats, pandas, "
+    "formulaic, narwhals, joblib, threadpoolctl"
+)
+COLUMNS = (
+    "Workload",
+    "missfit, s",
+    "First call, s",
+    "Command line, s",
+    "Peak, MB",
+    "Peer",
+    "Peer, s",
+    "Peer / missfit",
+    "Goal",
+    "Largest difference, SE",
+)
+
+
+@dataclass
+class Timing:
+    seconds: float
+    first: float | None = None
+    megabytes: float | None = None
+    params: dict[str, float] = field(default_factory=dict)
+    bse: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Comparison:
+    ours: Timing
+    peer_name: str
+    peer: Timing | None
+    goal: float
+    command_line: float | None = None
+
+    def cells(self) -> list[str]:
+        peer_seconds = self.peer.seconds if self.peer else None
+        return [
+            _figure(self.ours.seconds),
+            _figure(self.ours.first),
+            _figure(self.command_line),
+            _figure(self.ours.megabytes),
+            self.peer_name if self.peer else f"{self.peer_name} (not run)",
+            _figure(peer_seconds),
+            _figure(peer_seconds and peer_seconds / self.ours.seconds),
+            _figure(self.goal),
+            _figure(self.largest_difference()),
+        ]
+
+    def largest_difference(self) -> float | None:
+        """Between the two programs' estimates, in our standard errors."""
+        if not (self.peer and self.peer.params):
+            return None
+        theirs = {_spelling(term): x for term, x in self.peer.params.items()}
+        return max(
+            abs(estimate - theirs[_spelling(term)]) / self.ours.bse[term]
+            for term, estimate in self.ours.params.items()
+        )
+
+
+def _spelling(term: str) -> str:
+    return term.replace(" ", "")
+
+
+def _figure(number: float | None) -> str:
+    if number is None:
+        return ""
+    return f"{number:.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def execute(*command: object) -> str:
+    words = list(map(str, command))
+    result = subprocess.run(
+        words, env=os.environ | ONE_THREAD, capture_output=True, text=True
+    )
+    if result.returncode:
+        raise SystemExit(f"{' '.join(words)} failed:\n{result.stderr}")
+    return result.stdout
+
+
+def process_seconds(*command: object) -> float:
+    start = time.perf_counter()
+    execute(*command)
+    return time.perf_counter() - start
+
+
+def measure(*arguments: object) -> Timing:
+    return Timing(
+        **json.loads(execute(sys.executable, HERE / "measure.py", *arguments))
+    )
+
+
+def rscript_with(package: str, candidates: Sequence[str]) -> str | None:
+    probe = f"cat(requireNamespace('{package}', quietly = TRUE))"
+    return next((r for r in candidates if execute(r, "-e", probe) == "TRUE"), None)
+
+
+def time_peer(
+    workload: workloads.Regression, csv: Path, options: argparse.Namespace
+) -> Timing | None:
+    if workload.peer == "statsmodels":
+        if find_spec("statsmodels") is None:
+            return None
+        timing = measure("statsmodels", csv.with_suffix(".parquet"), workload.formula)
+        # It drops the incomplete rows, so its estimates are not meant to agree.
+        return Timing(timing.seconds)
+    rscript = rscript_with(workload.peer, options.rscript)
+    if rscript is None:
+        return None
+    script, out = HERE / "peers" / f"{workload.peer}.R", csv.with_name("peer.csv")
+    execute(rscript, script, csv, workload.formula, workload.family, options.seed, out)
+    result = pd.read_csv(out, index_col="term")
+    return Timing(result["seconds"].iloc[0], params=result["estimate"].to_dict())
+
+
+def compare_fits(name: str, folder: Path, options: argparse.Namespace) -> Comparison:
+    workload = workloads.REGRESSIONS[name]
+    table = workload.table(options.seed, options.scale)
+    csv, parquet = folder / "data.csv", folder / "data.parquet"
+    table.to_csv(csv, index=False)
+    table.to_parquet(parquet)
+    return Comparison(
+        measure("fit", parquet, workload.formula, workload.family),
+        workload.peer,
+        None if options.no_peers else time_peer(workload, csv, options),
+        workload.goal,
+        process_seconds(
+            *COMMAND_LINE, "fit", csv, workload.formula, "--family", workload.family
+        ),
+    )
+
+
+def compare_reading(folder: Path, options: argparse.Namespace) -> Comparison:
+    """Read 200 MB of the `mixed` data: decimals, whole numbers, labels and gaps."""
+    table = workloads.mixed(20_000, options.seed)
+    header, rows = table.to_csv(index=False, float_format="%.8g").split("\n", 1)
+    path = folder / "large.csv"
+    with path.open("w") as file:
+        file.write(f"{header}\n")
+        file.writelines([rows] * max(1, round(200e6 * options.scale / len(rows))))
+    peer = None if options.no_peers else measure("pandas", path)
+    return Comparison(measure("read", path), "pandas.read_csv", peer, 1)
+
+
+def compare_importing(options: argparse.Namespace) -> Comparison:
+    def timing(code: str) -> Timing:
+        times = [process_seconds(sys.executable, "-c", code) for _ in range(6)]
+        return Timing(statistics.median(times[1:]), times[0])
+
+    peer = None if options.no_peers else timing(DEPENDENCIES)
+    # Naming `fit` counts whatever the package puts off until its first use.
+    return Comparison(
+        timing("from missfit import fit"), "its dependencies", peer, 1 / 1.2
+    )
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "workloads", nargs="*", help=f"default: all of {', '.join(NAMES)}"
+    )
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the rows")
+    parser.add_argument("--no-peers", action="store_true", help="time missfit alone")
+    parser.add_argument(
+        "--rscript",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="an Rscript to look for peers in, before the one on PATH; repeatable",
+    )
+    options = parser.parse_args()
+    for name in options.workloads:
+        if name not in NAMES:
+            parser.error(f"{name!r} is not a workload; choose from {', '.join(NAMES)}")
+    for path in options.rscript:
+        if shutil.which(path) is None:
+            parser.error(f"--rscript {path!r} is not a program")
+    if options.scale <= 0 or options.seed < 0:
+        parser.error("--scale must be positive, and --seed not negative")
+    options.rscript += filter(None, [shutil.which("Rscript")])
+    return options
+
+
+def print_row(cells: Sequence[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    options = parse_arguments()
+    print_row(COLUMNS)
+    print_row(["---"] * len(COLUMNS))
+    for name in options.workloads or NAMES:
+        with tempfile.TemporaryDirectory() as folder:
+            if name == "import":
+                comparison = compare_importing(options)
+            elif name == "read":
+                comparison = compare_reading(Path(folder), options)
+            else:
+                comparison = compare_fits(name, Path(folder), options)
+        print_row([name, *comparison.cells()])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,209 @@
+"""Seeded data sets on which missfit's speed is measured.
+
+Values are missing at random, and not completely at random. Binary columns hold 0
+and 1, and factors hold the letters a to d.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+LEVELS = ("a", "b", "c", "d")
+
+
+def linear(rows: int = 20_000, seed: int = 1) -> pd.DataFrame:
+    """Normal y on 15 correlated normal covariates; 15% of every column missing.
+
+    Model: y ~ x1 + ... + x15, with intercept 1, slopes evenly spaced from -1
+    to 1 and residual variance 4.
+    """
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(rows, 15, rng)
+    y = 1 + x @ np.linspace(-1, 1, 15) + 2 * rng.standard_normal(rows)
+    table = pd.DataFrame({"y": y, **numbered("x", x)})
+    return delete_values(table, dict.fromkeys(table.columns, 0.15), rng)
+
+
+def logistic(rows: int = 5_000, seed: int = 1) -> pd.DataFrame:
+    """Complete binary y on 8 correlated normal covariates, each 15% missing.
+
+    Model: y ~ x1 + ... + x8, with intercept -0.5 and slopes evenly spaced
+    from -1 to 1.
+    """
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(rows, 8, rng)
+    y = draw_binary(-0.5 + x @ np.linspace(-1, 1, 8), rng)
+    table = pd.DataFrame({"y": y, **numbered("x", x)})
+    return delete_values(table, dict.fromkeys(table.columns[1:], 0.15), rng)
+
+
+def skewed(rows: int = 5_000, seed: int = 1) -> pd.DataFrame:
+    """Like `logistic`, but x1, x3, x5 and x7 are lognormal, with variance 1."""
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(rows, 8, rng)
+    spread = 0.7
+    centre = np.exp(spread**2 / 2)
+    scale = centre * np.sqrt(np.expm1(spread**2))
+    x[:, ::2] = (np.exp(spread * x[:, ::2]) - centre) / scale
+    y = draw_binary(-0.5 + x @ np.linspace(-1, 1, 8), rng)
+    table = pd.DataFrame({"y": y, **numbered("x", x)})
+    return delete_values(table, dict.fromkeys(table.columns[1:], 0.15), rng)
+
+
+def mixed(rows: int = 5_000, seed: int = 1) -> pd.DataFrame:
+    """Binary y, 10% missing, on complete, binary, factor and normal covariates.
+
+    Model: y ~ z1 + z2 + b1 + b2 + g + x1 + x2 + b1:x1. The z are complete and
+    the other covariates 15% missing. They are drawn as a chain of regressions
+    in the order b1, b2, g, x1, x2, so that chain is correctly specified.
+    """
+    rng = np.random.default_rng(seed)
+    z1, z2 = correlated_normals(rows, 2, rng).T
+    b1 = draw_binary(-0.2 + 0.6 * z1, rng)
+    b2 = draw_binary(-0.4 + 0.5 * z2 + 0.6 * b1, rng)
+    logits = np.column_stack([np.zeros(rows), 0.4 * z1, -0.3 + 0.5 * b1, -0.4 * b2])
+    g = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    x1 = 0.4 * z1 + 0.5 * b1 + np.array([0, 0.3, -0.3, 0.5])[g]
+    x1 += rng.standard_normal(rows)
+    x2 = 0.3 * z2 - 0.4 * b2 + 0.4 * x1 + rng.standard_normal(rows)
+    eta = -0.5 + 0.5 * z1 - 0.4 * z2 + 0.6 * b1 - 0.5 * b2
+    eta += np.array([0, 0.4, -0.4, 0.7])[g] + 0.6 * x1 - 0.5 * x2 + 0.4 * b1 * x1
+    table = pd.DataFrame(
+        {
+            "z1": z1,
+            "z2": z2,
+            "y": draw_binary(eta, rng),
+            "b1": b1,
+            "b2": b2,
+            "g": as_factor(g),
+            "x1": x1,
+            "x2": x2,
+        }
+    )
+    rates = {"y": 0.10, **dict.fromkeys(["b1", "b2", "g", "x1", "x2"], 0.15)}
+    return delete_values(table, rates, rng)
+
+
+def nonlinear(rows: int = 2_000, seed: int = 1) -> pd.DataFrame:
+    """Complete normal y on a product and a square of covariates, each 20% missing.
+
+    Model: y ~ x1 + x2 + x3 + x1:x2 + I(x1**2).
+    """
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(rows, 3, rng)
+    mean = 1 + x @ [0.8, -0.5, 0.3] + 0.4 * x[:, 0] * x[:, 1] - 0.3 * x[:, 0] ** 2
+    table = pd.DataFrame({"y": mean + rng.standard_normal(rows), **numbered("x", x)})
+    return delete_values(table, dict.fromkeys(table.columns[1:], 0.20), rng)
+
+
+def correlated_normals(rows: int, columns: int, rng: np.random.Generator) -> Array:
+    """Standard normals with correlation 0.2 + 0.8 * 0.5^|j - k|."""
+    lag = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
+    root = np.linalg.cholesky(0.2 + 0.8 * 0.5**lag)
+    return rng.standard_normal((rows, columns)) @ root.T
+
+
+def delete_values(
+    table: pd.DataFrame, rates: Mapping[str, float], rng: np.random.Generator
+) -> pd.DataFrame:
+    """Delete the given share of each named column, at random.
+
+    Going from left to right, a value is more likely to be deleted where the
+    column before it is observed and large. Only values that stay observed are
+    consulted, so the mechanism is ignorable.
+    """
+    result = table.copy()
+    driver = np.zeros(len(table))
+    for name in table.columns:
+        if name in rates:
+            chance = np.minimum(1.0, rates[name] * relative_risk(driver))
+            result[name] = table[name].mask(rng.random(len(table)) < chance)
+        driver = observed_scores(result[name])
+    return result
+
+
+def relative_risk(driver: Array) -> Array:
+    """An increasing, bounded function of `driver` with mean 1."""
+    risk = expit(driver)
+    return risk / float(risk.mean())
+
+
+def observed_scores(column: pd.Series) -> Array:
+    """The column as numbers (level codes for a factor), zero where missing."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return np.asarray(column.cat.codes.clip(lower=0), dtype=np.float64)
+    return column.fillna(0).to_numpy(dtype=float)
+
+
+def expit(eta: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-eta)), dtype=np.float64)
+
+
+def draw_binary(eta: Array, rng: np.random.Generator) -> Array:
+    return (rng.random(len(eta)) < expit(eta)).astype(float)
+
+
+def as_factor(codes: NDArray[np.intp]) -> pd.Categorical[str]:
+    return pd.Categorical.from_codes(codes, categories=pd.Index(LEVELS))
+
+
+def numbered(prefix: str, values: Array) -> dict[str, Array]:
+    return {f"{prefix}{j}": column for j, column in enumerate(values.T, 1)}
+
+
+def small(rows: int = 200, seed: int = 1) -> pd.DataFrame:
+    """Normal y on three normal covariates; 15% of every column missing."""
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(rows, 3, rng)
+    y = 1 + x @ [0.8, -0.5, 0.3] + rng.standard_normal(rows)
+    table = pd.DataFrame({"y": y, **numbered("x", x)})
+    return delete_values(table, dict.fromkeys(table.columns, 0.15), rng)
+
+
+def sum_of(prefix: str, terms: int) -> str:
+    return " + ".join(f"{prefix}{j}" for j in range(1, terms + 1))
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A model to fit, the peer to time beside it, and the ratio to reach."""
+
+    generate: Callable[[int, int], pd.DataFrame]
+    rows: int
+    formula: str
+    family: str
+    peer: str
+    goal: float
+
+    def table(self, seed: int, scale: float) -> pd.DataFrame:
+        return self.generate(round(self.rows * scale), seed)
+
+
+MIXED = "y ~ z1 + z2 + b1 + b2 + g + x1 + x2 + b1:x1"
+NONLINEAR = "y ~ x1 + x2 + x3 + x1:x2 + I(x1**2)"
+
+# The goals of logistic, skewed, mixed and nonlinear were set against misaem and mdmb.
+# smcfcs stands in for them and is slower, so its ratios flatter missfit.
+REGRESSIONS = {
+    "linear": Regression(
+        linear, 20_000, f"y ~ {sum_of('x', 15)}", "normal", "lavaan", 100
+    ),
+    "logistic": Regression(
+        logistic, 5_000, f"y ~ {sum_of('x', 8)}", "binomial", "smcfcs", 100
+    ),
+    "mixed": Regression(mixed, 5_000, MIXED, "binomial", "smcfcs", 50),
+    "skewed": Regression(
+        skewed, 5_000, f"y ~ {sum_of('x', 8)}", "binomial", "smcfcs", 10
+    ),
+    "nonlinear": Regression(nonlinear, 2_000, NONLINEAR, "normal", "smcfcs", 10),
+    "small": Regression(
+        small, 200, f"y ~ {sum_of('x', 3)}", "normal", "statsmodels", 1 / 3
+    ),
+}
