@@ -1,0 +1,242 @@
+"""The typed table: any pandas, Polars or Arrow table as columns of floats.
+
+Types and levels are decided here, once. A gap is NaN, and a category is the
+position of its level.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_numeric_dtype
+
+from missfit.errors import DataError
+from missfit.numerics.arrays import Array, Index, Mask
+
+Level = str | float
+
+_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_TIMES = ("date", "time", "period")
+
+
+def level_label(level: Level) -> str:
+    """1.0 is spelt 1, so that names do not depend on how numbers are stored."""
+    return level if isinstance(level, str) else repr(float(level)).removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    values: Array
+    levels: tuple[Level, ...] | None = None  # None for numbers
+    ordered: bool = False
+
+    @cached_property
+    def seen(self) -> Mask:
+        return ~np.isnan(self.values)
+
+    @cached_property
+    def observed(self) -> Array:
+        return self.values[self.seen]
+
+    @cached_property
+    def distinct(self) -> Array:
+        return np.unique(self.observed)
+
+    def has_at_most(self, count: int) -> bool:
+        """Whether there are at most `count` distinct values; quick when not."""
+        few = len(set(self.observed[:100].tolist())) <= count
+        return few and len(self.distinct) <= count
+
+    def take(self, rows: Index | Mask) -> Column:
+        return replace(self, values=self.values[rows])
+
+    def label(self, value: float) -> str:
+        return level_label(value if self.levels is None else self.levels[int(value)])
+
+    def decode(self, values: Array) -> Any:
+        """The levels that `values` stand for, with NaN in the gaps."""
+        if self.levels is None:
+            return values
+        text = any(isinstance(level, str) for level in self.levels)
+        lookup = np.array([*self.levels, np.nan], dtype=object if text else float)
+        return lookup[np.nan_to_num(values, nan=-1).astype(np.intp)]
+
+    def to_pandas(self) -> Any:
+        if self.levels is None:
+            return self.values
+        codes = np.nan_to_num(self.values, nan=-1).astype(np.intp)
+        return pd.Categorical.from_codes(codes, pd.Index(self.levels), self.ordered)
+
+
+class Table:
+    """Reads the caller's columns on demand, and never changes them."""
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, Mapping):
+            try:
+                data = pd.DataFrame(dict(data))
+            except ValueError as error:
+                raise DataError(f"The columns do not form a table: {error}.") from None
+        self._frame = data if isinstance(data, pd.DataFrame) else _wrap(data)
+        self._positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self._frame.columns):
+            self._positions.setdefault(str(name), []).append(position)
+        self.names = tuple(self._positions)
+        self.rows = len(self._frame)
+        self.notes: list[str] = []
+        self._columns: dict[str, Column] = {}
+
+    @property
+    def index(self) -> pd.Index[Any]:
+        if isinstance(self._frame, pd.DataFrame):
+            return self._frame.index
+        return pd.RangeIndex(self.rows)
+
+    def row_name(self, position: int) -> str:
+        return f"row {position + 1} (index {self.index[position]})"
+
+    def series(self, name: str) -> pd.Series[Any]:
+        positions = self._positions[name]
+        if len(positions) > 1:
+            raise DataError(
+                f"{len(positions)} columns are named {name!r}. Rename or drop the "
+                "duplicates."
+            )
+        if isinstance(self._frame, pd.DataFrame):
+            return self._frame[self._frame.columns[positions[0]]]  # type: ignore[no-any-return]
+        column = self._frame.get_column(name)
+        if column.dtype == nw.Categorical and self._frame.implementation.is_polars():
+            column = column.cast(nw.String)  # its order is an accident of loading
+        return column.to_pandas()
+
+    def column(self, name: str, *, categorical: bool = False) -> Column:
+        """With `categorical`, text may look like numbers without being refused."""
+        if name not in self._columns:
+            self._columns[name] = self._typed(name, self.series(name), categorical)
+        return self._columns[name]
+
+    def column_like(self, known: Column) -> Column:
+        """The column of that name, coded as `known` is."""
+        new = self.column(known.name, categorical=known.levels is not None)
+        if known.levels is None:
+            if new.levels is not None and new.seen.any():
+                raise DataError(
+                    f"{known.name!r} held numbers when the model was fitted, and is "
+                    "now text or categories. Convert it to numbers."
+                )
+            return new
+        codes = {level_label(level): k for k, level in enumerate(known.levels)}
+        values = np.full(self.rows, np.nan)
+        for value in new.distinct:
+            if new.label(value) not in codes:
+                raise unseen_level(known.name, new.label(value), list(codes))
+            values[new.values == value] = codes[new.label(value)]
+        return replace(known, values=values)
+
+    def like(self, frame: pd.DataFrame) -> Any:
+        """A pandas table as the kind of table that this one came from."""
+        if isinstance(self._frame, pd.DataFrame):
+            return frame
+        import pyarrow
+
+        arrow = pyarrow.Table.from_pandas(frame, preserve_index=False)
+        native = nw.from_arrow(arrow, backend=self._frame.implementation)
+        for name in frame.columns:
+            dtype = frame[name].dtype
+            ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+            if ordered and native.implementation.is_polars():
+                levels = nw.Enum(map(level_label, frame[name].cat.categories))
+                native = native.with_columns(native[name].cast(nw.String).cast(levels))
+        return native.to_native()
+
+    def _typed(self, name: str, series: pd.Series[Any], categorical: bool) -> Column:
+        dtype = series.dtype
+        if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
+            import pyarrow
+
+            series = pyarrow.chunked_array(series).to_pandas()
+            dtype = series.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            codes = series.cat.codes.to_numpy()
+            numeric = dtype.categories.dtype.kind in "iuf"
+            levels = tuple(map(float if numeric else str, dtype.categories))
+            values = np.where(codes < 0, np.nan, codes)
+            return Column(name, values, levels, bool(dtype.ordered))
+        if is_numeric_dtype(dtype) and dtype.kind != "c":
+            return self._numbers(name, series.to_numpy(float, na_value=np.nan))
+        seen = series.notna().to_numpy()
+        kind = infer_dtype(series[seen])
+        if kind in _NUMBERS or not seen.any():
+            values = np.full(len(series), np.nan)
+            values[seen] = series[seen].to_numpy(float)
+            return self._numbers(name, values)
+        if kind.startswith(_TIMES):
+            raise DataError(
+                f"{name!r} holds dates or times, which have no scale of their own. "
+                "Convert it to a number, such as days since the study began."
+            )
+        return self._text(name, series, seen, categorical)
+
+    def _numbers(self, name: str, values: Array) -> Column:
+        infinite = np.isinf(values)
+        if infinite.any():
+            raise DataError(
+                f"{name!r} is infinite in {self.row_name(int(infinite.argmax()))}. "
+                "Correct the value, or blank it if it is unknown."
+            )
+        return Column(name, values)
+
+    def _text(
+        self, name: str, series: pd.Series[Any], seen: Mask, categorical: bool
+    ) -> Column:
+        codes, found = pd.factorize(series[seen].astype(str), sort=True)
+        blank = np.array([not level.strip() for level in found])
+        values = np.full(len(series), np.nan)
+        values[seen] = np.where(blank, np.nan, np.cumsum(~blank) - 1)[codes]
+        if blank.any():
+            count = blank[codes].sum()
+            self.notes.append(f"{count} blank texts in {name!r} were taken as missing.")
+        column = Column(name, values, tuple(found[~blank]))
+        if not categorical:
+            self._refuse_mixed(column)
+        return column
+
+    def _refuse_mixed(self, column: Column) -> None:
+        levels = pd.Series(column.levels, dtype=object)
+        numeric = pd.to_numeric(levels, errors="coerce").notna().to_numpy()
+        in_rows = numeric[column.observed.astype(np.intp)]
+        if not numeric.all() and (in_rows.mean() >= 0.5 or numeric.mean() > 0.5):
+            row = int(np.flatnonzero(column.seen)[in_rows.argmin()])
+            raise DataError(
+                f"{column.name!r} mixes numbers with text: {self.row_name(row)} holds "
+                f"{column.label(column.values[row])!r}. Replace the text by a number "
+                "or a gap, or declare the column categorical."
+            )
+
+
+def unseen_level(name: str, label: str, known: list[str]) -> DataError:
+    return DataError(
+        f"{name!r} has the level {label!r}, which the fitted data lack. Recode it as "
+        f"one of {', '.join(map(repr, known[:12]))}."
+    )
+
+
+def _wrap(data: Any) -> nw.DataFrame[Any]:
+    try:
+        frame: nw.DataFrame[Any] = nw.from_native(data, eager_only=True)
+    except TypeError:
+        raise DataError(
+            f"The data must be a pandas, Polars or Arrow table, not "
+            f"{type(data).__name__}. Open a file with mf.read(path), and collect a "
+            "lazy table first."
+        ) from None
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"{' '.join(str(error).split())}. Rename them.") from None
+    return frame

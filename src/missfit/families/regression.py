@@ -1,0 +1,88 @@
+"""One weighted regression on complete cases, and the fitter for any set of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from missfit.families.base import Derivatives, Family, Response
+from missfit.families.designs import Design
+from missfit.numerics.arrays import Array
+from missfit.numerics.optimise import Optimum, Space, Totals, maximise
+
+
+@dataclass(frozen=True)
+class Regression:
+    family: Family
+    response: Response
+    designs: Sequence[Design]  # one for each slot
+    places: Sequence[slice]  # where each slot's coefficients lie in theta
+
+    @property
+    def span(self) -> slice:
+        return slice(self.places[0].start, self.places[-1].stop)
+
+    def slots(self, theta: Array) -> list[Array]:
+        pairs = zip(self.designs, self.places, strict=True)
+        return [design.dot(theta[place]) for design, place in pairs]
+
+    def derivatives(self, theta: Array, order: int) -> Derivatives:
+        return self.family.derivatives(self.response, self.slots(theta), order)
+
+    def add_gradient(self, total: Array, found: Derivatives, weights: Array) -> None:
+        for j, design in enumerate(self.designs):
+            total[self.places[j]] += design.pull(weights * found.first[j])
+
+    def add_information(self, total: Array, found: Derivatives, weights: Array) -> None:
+        for (j, k), second in found.second.items():
+            block = self.designs[j].cross(self.designs[k], weights * second)
+            total[self.places[j], self.places[k]] -= block
+            if j != k:
+                total[self.places[k], self.places[j]] -= block.T
+        if found.outer:
+            scaled = self.scores([part * np.sqrt(weights) for part in found.outer])
+            flat = scaled.reshape(len(scaled), -1)
+            total[self.span, self.span] -= flat @ flat.T
+
+    def scores(self, first: Sequence[Array]) -> Array:
+        """Each case's gradient, shape (p, K, N), from that for each slot."""
+        shape = np.broadcast_shapes((1, 1), *(np.shape(part) for part in first))
+        start = self.span.start
+        scores = np.zeros((self.span.stop - start, *shape))
+        for design, place, part in zip(self.designs, self.places, first, strict=True):
+            scores[place.start - start : place.stop - start] += design.dense() * part
+        return scores
+
+    def totals(self, theta: Array, weights: Array, order: int) -> Totals:
+        found = self.derivatives(theta, order)
+        totals = Totals.zeros(len(theta), order)
+        if order > 0:
+            self.add_gradient(totals.gradient, found, weights)
+        if order > 1:
+            self.add_information(totals.information, found, weights)
+        value = float(found.value @ weights)
+        return replace(totals, value=value, complete=totals.information)
+
+
+def fit_regressions(
+    weighted: Sequence[tuple[Regression, Array]],
+    start: Array,
+    space: Space,
+    penalty: Array,
+    tolerance: float,
+) -> Optimum:
+    """Maximise the weighted regressions' total, less a ridge centred on `start`."""
+
+    def objective(theta: Array, order: int) -> Totals:
+        pull = penalty * (start - theta)
+        ridge = np.diag(penalty)
+        totals = Totals(float(pull @ (theta - start)) / 2, pull, ridge, ridge)
+        for regression, weights in weighted:
+            totals += regression.totals(theta, weights, 2)
+        return totals
+
+    return maximise(
+        objective, start, space, tolerance=tolerance, max_iterations=50, newton=True
+    )

@@ -1,0 +1,148 @@
+"""A smooth, increasing map between a variable and its normal scores.
+
+It is the fixed part of the flexible family. A value that many rows share (an atom)
+keeps a whole interval of scores; a long tail is continued past the last value seen.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+from scipy.special import ndtr, ndtri
+
+from missfit.numerics.arrays import Array, Index, Mask
+
+_ATOM_SHARE = 0.05
+_LEAST_BETWEEN_KNOTS = 5
+_TAIL = np.array([0.75, 1.5, 2.25, 3.0])  # scores past the last value seen
+_PIECES = 32  # straight pieces that stand for each cubic one
+
+
+@dataclass(frozen=True)
+class ScoreMap:
+    scores: Array  # a table of the map; flat across an atom
+    values: Array
+    knots: Array  # the scores at which the family has a cut point
+    atoms: Array  # includes both ends
+    lower: Array  # each atom's interval of scores
+    upper: Array
+
+    @property
+    def is_discrete(self) -> bool:
+        return bool(np.all(self.upper[:-1] == self.lower[1:]))
+
+    @property
+    def atom_mass(self) -> Array:
+        left = ndtr(self.upper) - ndtr(self.lower)
+        return np.where(self.lower > 0, ndtr(-self.lower) - ndtr(-self.upper), left)
+
+    def atom_of(self, x: Array) -> tuple[Index, Mask]:
+        nearest = np.minimum(np.searchsorted(self.atoms, x), len(self.atoms) - 1)
+        inside = (x > self.atoms[0]) & (x < self.atoms[-1])
+        return nearest, ~inside | (self.atoms[nearest] == x)
+
+    def score(self, x: Array) -> Array:
+        """An atom has the mean score of its interval."""
+        atom, is_atom = self.atom_of(x)
+        heights = np.exp(-(self.lower**2) / 2) - np.exp(-(self.upper**2) / 2)
+        means = heights / np.sqrt(2 * np.pi) / self.atom_mass
+        return np.where(is_atom, means[atom], np.interp(x, self.values, self.scores))
+
+    def value(self, scores: Array) -> Array:
+        return np.asarray(np.interp(scores, self.scores, self.values))
+
+    def log_slope(self, x: Array) -> Array:
+        """The log of d value / d score, away from the atoms."""
+        with np.errstate(all="ignore"):
+            slopes = np.log(np.diff(self.values) / np.diff(self.scores))
+        piece = np.searchsorted(self.values[1:-1], x, side="right")
+        return np.asarray(slopes[piece])
+
+
+def score_map(observed: Array, counts: Array | None) -> ScoreMap:
+    values, place = np.unique(observed, return_inverse=True)
+    tally = np.bincount(place, counts).astype(float)
+    rows, below = tally.sum(), np.cumsum(tally)
+    if len(values) <= 10 or (len(values) <= 30 and rows >= 10 * len(values)):
+        edges = np.concatenate([[-np.inf], ndtri(below[:-1] / rows), [np.inf]])
+        table = np.repeat(edges[1:-1], 2), np.repeat(values, 2)[1:-1]
+        return ScoreMap(*table, edges[1:-1], values, edges[:-1], edges[1:])
+
+    edges = ndtri((np.concatenate([[0], below]) + 0.5) / (rows + 1))
+    middles = ndtri((below - tally / 2 + 0.5) / (rows + 1))
+    low, median, high = np.interp([-1, 0, 1], middles, values)
+    is_atom = tally >= max(_ATOM_SHARE * rows, 5)
+    # The end nearer the median is a floor or a ceiling, and so is a repeated value.
+    reach = np.abs(values[[0, -1]] - median)
+    is_atom[[0, -1]] = (reach < reach[::-1] * 2 / 3) | (tally[[0, -1]] > 3)
+
+    cuts = _choose_cuts(edges, below, is_atom)
+    points = {(edges[j + side], values[j]) for j in np.flatnonzero(is_atom) for side in (0, 1)}
+    points |= {
+        (edges[j], (values[j - 1] + values[j]) / 2)
+        for j in cuts
+        if not (is_atom[j - 1] or is_atom[j])
+    }
+    knots = list(edges[cuts])
+    for end, sign in ((0, -1), (-1, 1)):
+        if not is_atom[end]:
+            knots.append(middles[end])
+            growth = _tail_growth(sign * middles, sign * (values - median), tally)
+            steps = np.concatenate([[0], _TAIL])
+            tail = values[end] + (values[end] - median) * np.expm1(growth * steps)
+            points |= set(zip(middles[end] + sign * steps, tail, strict=True))
+    table = _smooth(*np.array(sorted(points)).T, median, (high - low) / 2)
+
+    atoms = np.unique([table[1][0], *values[is_atom], table[1][-1]])
+    lower = table[0][np.searchsorted(table[1], atoms)]
+    upper = table[0][np.searchsorted(table[1], atoms, side="right") - 1]
+    lower[0], upper[-1] = -np.inf, np.inf
+    return ScoreMap(*table, np.sort(knots), atoms, lower, upper)
+
+
+def _choose_cuts(edges: Array, below: Array, is_atom: Mask) -> list[int]:
+    """The edges between values that get a cut point: the atoms', and an even grid."""
+    rows = below[-1]
+    cuts = list(np.flatnonzero(is_atom[:-1] | is_atom[1:]) + 1)
+    spacing = 2 * rows ** (-1 / 7)
+    for target in sorted(np.arange(-12, 13) * spacing, key=abs):
+        j = int(np.abs(edges[1:-1] - target).argmin()) + 1
+        others = np.array([0, rows, *below[np.array(cuts, dtype=int) - 1]])
+        crowded = np.abs(others - below[j - 1]).min() < _LEAST_BETWEEN_KNOTS
+        if not (crowded or np.any(np.abs(edges[cuts] - edges[j]) < spacing / 2)):
+            cuts.append(j)
+    return sorted(cuts)
+
+
+def _tail_growth(scores: Array, distances: Array, tally: Array) -> float:
+    """How fast the log distance from the median grows with the score, far out."""
+    start = -ndtri(1 / np.sqrt(tally.sum()))
+    order = np.argsort(scores)
+    base = np.interp(start, scores[order], distances[order])
+    outer = scores > start
+    if base <= 0 or not outer.any():
+        return 0.3
+    excess = tally[outer] @ np.log(distances[outer] / base)
+    return float(np.clip(excess / (tally[outer] @ (scores[outer] - start)), 0.05, 1.2))
+
+
+def _smooth(
+    scores: Array, values: Array, centre: float, spread: float
+) -> tuple[Array, Array]:
+    """Tabulate a monotone cubic through the points, on a scale that tames the tails."""
+    table = [(scores[:1], values[:1])]
+    rising = (np.diff(scores) > 0) & (np.diff(values) > 0)
+    starts = np.flatnonzero(np.diff(rising, prepend=not rising[0]))
+    for start, stop in zip(starts, [*starts[1:], len(rising)], strict=True):
+        s, x = scores[start : stop + 1], values[start : stop + 1]
+        if rising[start]:
+            curve = PchipInterpolator(s, np.arcsinh((x - centre) / spread))
+            places = np.arange((len(s) - 1) * _PIECES + 1) / _PIECES
+            s = np.interp(places, np.arange(len(s)), s)
+            exact, x = x, centre + spread * np.sinh(curve(s))
+            x[::_PIECES] = exact
+        table.append((s[1:], x[1:]))
+    scores, values = (np.concatenate(parts) for parts in zip(*table, strict=True))
+    return scores, values

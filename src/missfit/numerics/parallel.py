@@ -1,0 +1,45 @@
+"""The one parallel map, and control of the threads under NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
+) -> Iterable[Result]:
+    """Results in the order of `items`, so that sums do not depend on `n_jobs`."""
+    if n_jobs in (None, 1) or len(items) < 2:
+        return map(function, items)
+    from joblib import Parallel, delayed
+
+    # Threads do not inherit NumPy's error state.
+    quiet = delayed(np.errstate(all="ignore")(function))
+    pool = Parallel(n_jobs, prefer="threads", return_as="generator")
+    results: Iterable[Result] = pool(quiet(item) for item in items)
+    return results
+
+
+@contextmanager
+def numerical_work() -> Iterator[None]:
+    """One BLAS thread, which is fastest for thin matrices, and no overflow warnings.
+
+    Trial steps and far nodes overflow as a matter of course; callers check that what
+    they keep is finite.
+    """
+    with _controller().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        yield
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
