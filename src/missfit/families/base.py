@@ -142,7 +142,3 @@ class Family:
     def from_line(self, t: Array) -> tuple[Array, Array | float]:
         """The inverse of `to_line`, and the log of its derivative."""
         return t, 0.0
-
-    def breaks(self) -> Array:
-        """Points of that scale where the density is not smooth."""
-        return np.empty(0)

@@ -165,10 +165,6 @@ class Flexible(Family):
         spread = -(t * t + LOG_2PI) / 2 - np.log(self.map.atom_mass)[atom]
         return y, np.where(is_atom, spread, self.map.log_slope(y))
 
-    def breaks(self) -> Array:
-        ends = np.concatenate([self.map.knots, self.map.lower[1:], self.map.upper[:-1]])
-        return np.unique(ends)
-
     def _locate(self, scores: Array) -> tuple[Index, Array]:
         knots = self.map.knots
         piece = np.searchsorted(knots[1:-1], scores)

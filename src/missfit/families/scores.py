@@ -25,6 +25,7 @@ class ScoreMap:
     scores: Array  # a table of the map; flat across an atom
     values: Array
     knots: Array  # the scores at which the family has a cut point
+    breaks: Array  # the scores between which the map is one smooth piece
     atoms: Array  # includes both ends
     lower: Array  # each atom's interval of scores
     upper: Array
@@ -68,7 +69,7 @@ def score_map(observed: Array, counts: Array | None) -> ScoreMap:
     if len(values) <= 10 or (len(values) <= 30 and rows >= 10 * len(values)):
         edges = np.concatenate([[-np.inf], ndtri(below[:-1] / rows), [np.inf]])
         table = np.repeat(edges[1:-1], 2), np.repeat(values, 2)[1:-1]
-        return ScoreMap(*table, edges[1:-1], values, edges[:-1], edges[1:])
+        return ScoreMap(*table, edges[1:-1], edges[1:-1], values, edges[:-1], edges[1:])
 
     edges = ndtri((np.concatenate([[0], below]) + 0.5) / (rows + 1))
     middles = ndtri((below - tally / 2 + 0.5) / (rows + 1))
@@ -93,13 +94,14 @@ def score_map(observed: Array, counts: Array | None) -> ScoreMap:
             steps = np.concatenate([[0], _TAIL])
             tail = values[end] + (values[end] - median) * np.expm1(growth * steps)
             points |= set(zip(middles[end] + sign * steps, tail, strict=True))
-    table = _smooth(*np.array(sorted(points)).T, median, (high - low) / 2)
+    breaks, heights = np.array(sorted(points)).T
+    table = _smooth(breaks, heights, median, (high - low) / 2)
 
     atoms = np.unique([table[1][0], *values[is_atom], table[1][-1]])
     lower = table[0][np.searchsorted(table[1], atoms)]
     upper = table[0][np.searchsorted(table[1], atoms, side="right") - 1]
     lower[0], upper[-1] = -np.inf, np.inf
-    return ScoreMap(*table, np.sort(knots), atoms, lower, upper)
+    return ScoreMap(*table, np.sort(knots), np.unique(breaks), atoms, lower, upper)
 
 
 def _choose_cuts(edges: Array, below: Array, is_atom: Mask) -> list[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,30 +47,28 @@ class SurveyDesign:
                 "survey, pass the whole table and use subset=."
             )
 
-    def variance_of_total(self, contributions: Array, rows: Index) -> Array:
+    def variance_of_total(self, parts: Iterable[tuple[Array, Index]]) -> Array:
         r"""The with-replacement linearisation variance, shape (P, P).
 
         With cluster totals $t_{hi}$ it is
         $\sum_h \frac{n_h}{n_h - 1} \sum_i (t_{hi} - \bar t_h)(t_{hi} - \bar t_h)^\top$.
 
-        Parameters
-        ----------
-        contributions
-            Shape (P, len(rows)), already weighted.
-        rows
-            Positions in the table. The other rows count as zero, but their
-            clusters stay in the design, as domain estimation requires.
+        Each of `parts` is weighted contributions, shape (P, n), and their positions in
+        the table. Rows in no part count as zero, but their clusters stay in the design,
+        as domain estimation requires.
         """
         self.check()
         cluster, stratum = self._clusters
-        sizes = np.bincount(stratum)[stratum]
-        listed = cluster[rows]
-        centred = np.empty((len(contributions), len(stratum)))
-        for k, values in enumerate(contributions):
-            totals = np.bincount(listed, values, len(stratum))
-            centred[k] = totals - np.bincount(stratum, totals)[stratum] / sizes
-        centred *= np.sqrt(sizes / (sizes - 1))
-        return centred @ centred.T
+        sizes = np.maximum(np.bincount(stratum), 2)
+        if self.cluster is not None:
+            totals = sum(_sums(c, cluster[rows], len(stratum)) for c, rows in parts)
+            parts = [(np.asarray(totals), np.arange(len(stratum)))]
+        products = by_stratum = np.zeros(())
+        for values, units in parts:
+            scaled = values * np.sqrt(sizes / (sizes - 1))[stratum[units]]
+            products = products + scaled @ scaled.T
+            by_stratum = by_stratum + _sums(scaled, stratum[units], len(sizes))
+        return np.asarray(products - (by_stratum / sizes) @ by_stratum.T)
 
     def degrees_of_freedom(self, rows: Index) -> int:
         """Clusters minus strata, among those that hold any of `rows`."""
@@ -88,3 +86,7 @@ class SurveyDesign:
         pairs = strata.astype(np.int64) * len(codes) + compact
         distinct, cluster = np.unique(pairs, return_inverse=True)
         return cluster, distinct // len(codes)
+
+
+def _sums(values: Array, groups: Index, count: int) -> Array:
+    return np.array([np.bincount(groups, row, count) for row in values])

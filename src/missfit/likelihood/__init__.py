@@ -1,0 +1,57 @@
+"""The engines. Each gives a log-likelihood that adds over independent units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from missfit.numerics.arrays import Array, Index
+from missfit.numerics.optimise import Totals
+
+
+@dataclass(frozen=True)
+class Units:
+    """Some rows' own log-likelihoods and scores, before any weighting."""
+
+    rows: Index
+    values: Array
+    scores: Array  # (parameters, rows)
+
+
+@dataclass(frozen=True)
+class Completions:
+    """Rows with their gaps filled in, several times each, and the copies' weights.
+
+    A gap that has no bearing on the likelihood stays NaN.
+    """
+
+    values: Array  # (variables, completions)
+    weights: Array
+
+
+class Likelihood(Protocol):
+    @property
+    def is_exact(self) -> bool:
+        """Whether every sum and integral is in closed form."""
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether some integral uses Sobol points."""
+
+    def adapt(self, theta: Array, level: int) -> None:
+        """Lay the integration rules for `theta`; a higher level is finer."""
+
+    def totals(self, theta: Array, order: int) -> Totals:
+        """The weighted log-likelihood, with derivatives up to `order`."""
+
+    def units(self, theta: Array) -> Iterator[Units]:
+        """Every row's terms, in parts of bounded size."""
+
+    def listed(self, theta: Array) -> Completions:
+        """Completions that give the expected complete-data log-likelihood."""
+
+    def drawn(self, theta: Array, draws: int, rng: np.random.Generator) -> Completions:
+        """`draws` random completions of each row, given what is seen."""

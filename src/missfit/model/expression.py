@@ -38,6 +38,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "minimum": lambda x, y: np.minimum(x, y),
     "maximum": lambda x, y: np.maximum(x, y),
 }
+_LINEAR = {"I", "center", "scale", "offset"}
 _KINKED = {"abs", "minimum", "maximum"}
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -68,15 +69,15 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.In: lambda x, options: reduce(np.logical_or, [x == o for o in options]),
     ast.NotIn: lambda x, options: reduce(np.logical_and, [x != o for o in options]),
 }
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`""")
+QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`""")
 
 
 class Expression:
     """Numbers, text, column names, operators and the functions in `FUNCTIONS`."""
 
     def __init__(self, text: str, tree: ast.expr | None = None) -> None:
-        self.text = text
         self.tree = _parse(text) if tree is None else tree
+        self.text = self.tree.id if isinstance(self.tree, ast.Name) else text
         self.names = _names(self.tree)
 
     def evaluate(
@@ -99,7 +100,8 @@ class Expression:
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise ModelError(
                 f"{self.text!r} cannot be computed. Check each function's arguments, "
-                "and compare text only with quoted text, as in sex == 'f'."
+                "and compare text only with quoted text, as in sex == 'f' or "
+                "stage in ['III', 'IV']."
             ) from error
 
     def call(self) -> tuple[str, list[Expression], dict[str, Expression]] | None:
@@ -129,8 +131,14 @@ class Expression:
             for node in ast.walk(self.tree)
         )
 
+    @property
+    def constants(self) -> list[float]:
+        """The numbers written in the expression: where a jump is likely to be."""
+        found = (n.value for n in ast.walk(self.tree) if isinstance(n, ast.Constant))
+        return [float(x) for x in found if isinstance(x, int | float) and x < 1e300]
+
     def _part(self, tree: ast.expr) -> Expression:
-        return Expression(tree.id if isinstance(tree, ast.Name) else self.text, tree)
+        return Expression(ast.unparse(tree), tree)
 
     def _value(
         self,
@@ -177,7 +185,7 @@ class Expression:
         if kind in _ARITHMETIC:
             return _ARITHMETIC[kind](*operands)
         if kind in _COMPARISONS:
-            _check_comparable(*operands)
+            _check_comparable(kind, *operands)
             result = _COMPARISONS[kind](*operands)
         elif kind in _LOGIC:
             result = _LOGIC[kind](*operands)
@@ -214,12 +222,16 @@ def quote(name: str) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
+def column_expression(name: str) -> Expression:
+    return Expression(name, ast.Name(name))
+
+
 def _is_gap(x: Any) -> Any:
     return False if isinstance(x, list) else np.asarray(x != x)
 
 
-def _check_comparable(left: Any, right: Any) -> None:
-    """Refuse to compare text with a number: the answer would always be false."""
+def _check_comparable(kind: type, left: Any, right: Any) -> None:
+    """Refuse text against a number, always false, and text in alphabetical order."""
 
     def is_text(x: Any) -> bool:
         return isinstance(x, str) or np.asarray(x).dtype.kind == "O"
@@ -227,6 +239,8 @@ def _check_comparable(left: Any, right: Any) -> None:
     options = right if isinstance(right, list) else [right]
     if any(is_text(left) != is_text(option) for option in options):
         raise TypeError("text compared with a number")
+    if is_text(left) and kind in (ast.Lt, ast.LtE, ast.Gt, ast.GtE):
+        raise TypeError("text has no order")
 
 
 def _parse(text: str) -> ast.expr:
@@ -250,11 +264,13 @@ def _parse(text: str) -> ast.expr:
                 raise SyntaxError
             return ast.Name(f"{owner.id}.{node.attr}")
 
+    if text.isidentifier():
+        return ast.Name(text)  # also `class` and `lambda`, which Python would refuse
     if len(text) > MAX_LENGTH:
         raise ModelError(f"An expression is over {MAX_LENGTH:,} characters long.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(_QUOTED.sub(alias, text).strip(), mode="eval")
+            tree = ast.parse(QUOTED.sub(alias, text).strip(), mode="eval")
         body: ast.expr = Unalias().visit(tree.body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise ModelError(
@@ -289,6 +305,6 @@ def _is_linear(node: ast.expr) -> bool:
             return _is_linear(right)
         case ast.BinOp(left=left, op=ast.Mult() | ast.Div(), right=right):
             return _is_linear(left) and not _names(right)
-        case ast.Call(args=[inner]) if _function_name(node) in ("I", "center", "scale"):
+        case ast.Call(args=[inner]) if _function_name(node) in _LINEAR:
             return _is_linear(inner)
     return not _names(node)

@@ -37,7 +37,7 @@ def adapt_panels(
     log_integrand
         Takes the integrals' numbers (M,) and points (1, M); gives (M,).
     edges
-        The first panels' edges, which should include any known break.
+        Shape (2, panels): the first panels' ends, which include any known break.
     size
         Nodes per panel.
     jumps
@@ -48,9 +48,9 @@ def adapt_panels(
     Each node's integral, point (1, M), log weight and log integrand.
     """
     points, weights, to_fine, fine_weights, to_last_terms = _panel_rule(size)
-    owner = np.repeat(np.arange(count), len(edges) - 1)
-    half = np.tile(np.diff(edges) / 2, count)
-    middle = np.tile(edges[:-1], count) + half
+    owner = np.repeat(np.arange(count), edges.shape[1])
+    half = np.tile((edges[1] - edges[0]) / 2, count)
+    middle = np.tile(edges[0], count) + half
     top, settled = np.full(count, -1e300), np.zeros(count)
     kept = []
     for depth in range(_MAX_DEPTH + 1):

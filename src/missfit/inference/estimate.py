@@ -1,0 +1,196 @@
+"""The one route from a bound model to its maximum, for every fit and refit."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from missfit.display.progress import Progress
+from missfit.errors import NotIdentifiedError
+from missfit.inference.em import Draws, expectation_maximisation
+from missfit.inference.start import starting_values
+from missfit.likelihood import Likelihood
+from missfit.likelihood.factored.likelihood import FactoredLikelihood
+from missfit.model.bound import BoundModel
+from missfit.numerics.arrays import Array
+from missfit.numerics.optimise import Optimum, Totals, maximise
+
+METHODS = ("auto", "em", "mcem")
+# How far, in standard errors, a finer rule may still move the estimates.
+QUADRATURE_GOAL = 0.001
+SOBOL_GOAL = 0.05
+_MAX_LEVEL = 4
+_ROUND = 25  # Newton steps after which the nodes are laid again
+
+
+@dataclass(frozen=True)
+class Control:
+    """Settings of the search.
+
+    Parameters
+    ----------
+    max_iterations
+        By default 300, or 5,000 for the EM methods.
+    tolerance
+        The search ends when the squared distance to the maximum, in standard errors,
+        is below this.
+    progress
+        Report on standard error: always, never, or (None) once a fit proves long.
+    general
+        Leave every normal variable to the general integrator: slow, and a check.
+    """
+
+    max_iterations: int | None = None
+    tolerance: float = 1e-9
+    progress: bool | None = None
+    general: bool = False
+
+
+@dataclass(frozen=True)
+class Solution:
+    theta: Array
+    totals: Totals
+    converged: bool
+    iterations: int
+    trace: list[tuple[int, float, float]]  # rule level, log-likelihood, decrement
+    integration_error: float  # in standard errors; 0 if nothing was approximated
+    sampled: bool
+    draws: int | None  # per row, at the end of Monte Carlo EM
+
+
+def estimate(
+    model: BoundModel,
+    start: Array | None = None,
+    *,
+    method: str = "auto",
+    control: Control,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> tuple[Solution, Likelihood]:
+    """Maximise, refining the integration until the estimates stop moving."""
+    with Progress(control.progress) as progress:
+        search = _Search(model, method, control, seed, progress)
+        likelihood = FactoredLikelihood(
+            model, condition=not control.general, n_jobs=n_jobs, tick=search.report
+        )
+        theta = starting_values(model) if start is None else start
+        return search.run(likelihood, model.parameters.space.nearest(theta)), likelihood
+
+
+class _Search:
+    def __init__(
+        self, model: BoundModel, method: str, control: Control, seed: int, progress: Progress
+    ) -> None:
+        self._model, self._method, self._control = model, method, control
+        self._progress = progress
+        self._draws = Draws(model, seed) if method == "mcem" else None
+        self._limit = control.max_iterations or (300 if method == "auto" else 5_000)
+        self._level = self._iterations = 0
+        self._trace: list[tuple[int, float, float]] = []
+
+    def report(self) -> None:
+        message = f"Fitting {len(self._model.rows):,} rows: step {len(self._trace)}"
+        if self._trace:
+            _, value, decrement = self._trace[-1]
+            message += f", log-likelihood {value:,.3f}, {decrement**0.5:.2g} SE to go"
+        self._progress.update(message)
+
+    def run(self, likelihood: Likelihood, theta: Array) -> Solution:
+        tolerance, error = self._control.tolerance, 0.0
+        likelihood.adapt(theta, 0)
+        if likelihood.is_exact:
+            optimum = self._climb(likelihood, theta, None, tolerance, True, self._limit)
+        else:
+            optimum, error = self._refine(likelihood, theta)
+        totals = optimum.totals
+        if not np.isfinite(totals.value + totals.information.sum()):
+            raise NotIdentifiedError(
+                "The model gives the data no chance at its starting values, so the search "
+                "cannot begin. Check fixed values and offsets, and that the families suit "
+                "the columns."
+            )
+        return Solution(
+            optimum.theta,
+            totals,
+            optimum.converged,
+            self._iterations,
+            self._trace,
+            error,
+            likelihood.is_sampled,
+            self._draws.size if self._draws else None,
+        )
+
+    def _refine(self, likelihood: Likelihood, theta: Array) -> tuple[Optimum, float]:
+        goal = SOBOL_GOAL if likelihood.is_sampled else QUADRATURE_GOAL
+        rough = (goal / 5) ** 2
+        optimum = self._climb(likelihood, theta, None, rough, False, _ROUND)
+        while not optimum.converged and optimum.iterations == _ROUND:
+            likelihood.adapt(optimum.theta, 0)
+            optimum = self._climb(likelihood, optimum.theta, None, rough, False, _ROUND)
+        error = np.nan
+        for self._level in itertools.count(1):
+            before = optimum
+            likelihood.adapt(before.theta, self._level)
+            if self._iterations >= self._limit:
+                break
+            error, shift = self._pull(likelihood, before)
+            settled = likelihood.is_sampled or shift < 1e-7 * max(len(self._model.rows), 2e3)
+            if (error < goal and settled) or self._level == _MAX_LEVEL:
+                break
+            optimum = self._climb(likelihood, before.theta, before.curvature, rough, False, self._limit)
+        tolerance = self._control.tolerance * (1e3 if likelihood.is_sampled else 1)
+        optimum = self._climb(likelihood, optimum.theta, optimum.curvature, tolerance, True, self._limit)
+        return replace(optimum, converged=optimum.converged and error < 2 * SOBOL_GOAL), error
+
+    def _pull(self, likelihood: Likelihood, before: Optimum) -> tuple[float, float]:
+        """How far the new rule moves the analysis's estimates, and the log-likelihood."""
+        totals = likelihood.totals(before.theta, 1)
+        if not np.isfinite(totals.gradient.sum() + before.curvature.sum()):
+            return np.inf, np.inf
+        space, span = self._model.parameters.space, self._model.equations[0].span
+        change = totals.gradient - before.totals.gradient
+        basis = space.directions(np.eye(len(change))[:, space.at_limit(before.theta)])
+        inverse = np.linalg.pinv(basis.T @ before.curvature @ basis, 1e-11, hermitian=True)
+        rows = self._model.parameters.matrix[span] @ basis
+        variances = np.abs(np.einsum("ij,ij->i", rows @ inverse, rows))
+        moves = rows @ inverse @ (basis.T @ change) / np.sqrt(np.maximum(variances, 1e-300))
+        return float(np.abs(moves).max()), abs(totals.value - before.totals.value)
+
+    def _climb(
+        self,
+        likelihood: Likelihood,
+        theta: Array,
+        curvature: Array | None,
+        tolerance: float,
+        finish: bool,
+        most: int,
+    ) -> Optimum:
+        def observe(value: float, decrement: float) -> None:
+            self._trace.append((self._level, value, decrement))
+
+        steps = min(most, self._limit - self._iterations)
+        if self._method == "auto":
+            optimum = maximise(
+                likelihood.totals,
+                theta,
+                self._model.parameters.space,
+                tolerance=tolerance,
+                max_iterations=steps,
+                curvature=curvature,
+                finish=finish,
+                observer=observe,
+            )
+        else:
+            optimum = expectation_maximisation(
+                self._model,
+                likelihood,
+                theta,
+                self._draws,
+                tolerance=tolerance,
+                max_iterations=steps,
+                observer=observe,
+            )
+        self._iterations += optimum.iterations
+        return optimum

@@ -1,0 +1,139 @@
+"""The standardised scale on which each outer variable is listed or integrated."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from missfit.families import Flexible
+from missfit.model.bound import BoundEquation, BoundModel
+from missfit.numerics.arrays import Array, Index
+from missfit.numerics.gaussian import LOG_2PI, Gaps, pairwise_moments
+
+_EDGES = np.array([1.8, 3.8, 7.0, 16.0, 60.0])
+
+
+class ListedAxis:
+    """A discrete variable. For Sobol points, each value gets a stretch of the line."""
+
+    def __init__(self, values: Array, log_weights: Array, observed: Array) -> None:
+        self.values, self.log_weights = values, log_weights
+        self._middles = (values[1:] + values[:-1]) / 2
+        counts = np.bincount(self._middles.searchsorted(observed), minlength=len(values))
+        self._shares = (counts + 1 / len(values)) / (counts.sum() + 1)
+        self._edges = ndtri(np.cumsum(self._shares)[:-1])
+
+    def to_line(self, x: Array) -> Array:
+        scores = ndtri(np.cumsum(self._shares) - self._shares / 2)
+        return np.where(np.isnan(x), np.nan, scores[self._middles.searchsorted(x)])
+
+    def from_line(self, t: Array) -> tuple[Array, Array]:
+        k = self._edges.searchsorted(t)
+        log_weights = self.log_weights - np.log(self._shares)
+        return self.values[k], log_weights[k] - (t * t + LOG_2PI) / 2
+
+
+class SmoothAxis:
+    """A continuous variable, on its family's unbounded scale."""
+
+    def __init__(self, model: BoundModel, equation: BoundEquation, observed: Array) -> None:
+        self._equation, family = equation, equation.family
+        self.map = family.map if isinstance(family, Flexible) else None
+        self._centre, self._scale = 0.0, 1.0
+        if self.map is None:
+            line = self.to_line(observed)
+            self._centre, self._scale = line.mean(), line.std()
+
+        # Where the terms of the variable may bend or jump.
+        self.jumps = False
+        known: list[float] = []
+        for factor in model.factors:
+            expression = factor.expression
+            if equation.variable in expression.names and not expression.is_linear:
+                known += factor.knots
+                if not expression.is_smooth:
+                    self.jumps = True
+                    known += [0.0, *(s * c for c in expression.constants for s in (1, -1))]
+        breaks = self.to_line(np.array(known))
+        self._breaks = breaks[np.abs(breaks) < _EDGES[2]]
+
+    @property
+    def atoms(self) -> Array:
+        return np.empty(0) if self.map is None else self.map.atoms
+
+    def to_line(self, x: Array) -> Array:
+        equation = self._equation
+        line = equation.family.to_line((x - equation.centre) / equation.scale)
+        return np.where(np.isnan(x), np.nan, (line - self._centre) / self._scale)
+
+    def from_line(self, t: Array) -> tuple[Array, Array]:
+        equation = self._equation
+        x, log_slope = equation.family.from_line(self._centre + self._scale * t)
+        return equation.centre + equation.scale * x, log_slope + np.log(self._scale)
+
+    def panels(self, level: int) -> Array:
+        """The first panels' ends. They vary by level, so that no flaw hides in all."""
+        if self.map is None:
+            half = _EDGES * (1 - 0.07 * level)
+            edges = np.unique([*-half, 0.0, *half, *self._breaks])
+            return np.array([edges[:-1], edges[1:]])
+        edges = np.unique([*self.map.breaks, *self._breaks])
+        panels = np.array([edges[:-1], edges[1:]])
+        in_atom = self.map.atom_of(self.map.value(panels.mean(axis=0)))[1]
+        return panels[:, ~in_atom]
+
+
+class Axes:
+    """Every modelled variable's axis, made when first asked for."""
+
+    def __init__(self, model: BoundModel) -> None:
+        self._model = model
+        self._made: dict[int, ListedAxis | SmoothAxis] = {}
+
+    def __getitem__(self, variable: int) -> ListedAxis | SmoothAxis:
+        if variable not in self._made:
+            model, equation = self._model, self._model.equation_of[variable]
+            observed = model.columns[variable].observed
+            known = None if equation.known is None else model.values[equation.known]
+            support = equation.family.support(observed, known)
+            self._made[variable] = (
+                SmoothAxis(model, equation, observed)
+                if support is None
+                else ListedAxis(*support, observed)
+            )
+        return self._made[variable]
+
+    def guess(self, values: Array, features: Array, wanted: Index) -> tuple[Array, Array]:
+        """Rough moments of the `wanted` variables (d, N), given each column's values.
+
+        They come from a normal distribution fitted to the axes, and only start the
+        search for the integrand.
+        """
+        centre, precision = self._guide
+        line = self._line(values, features) - centre[:, None]
+        size = len(self._model.equations)
+        gaps = Gaps(np.isnan(line[:size]))
+        pull = -precision[:size] @ np.nan_to_num(line)
+        mean, spread, _ = gaps.condition(precision[:size, :size].copy(), pull)
+        position = np.zeros(len(values), dtype=np.intp)
+        position[list(self._model.equation_of)] = np.arange(size)
+        own, columns = position[wanted], np.arange(values.shape[1])
+        return mean[own, columns] + centre[own], spread.dense()[own[:, None], own, columns]
+
+    @cached_property
+    def _guide(self) -> tuple[Array, Array]:
+        model = self._model
+        line = self._line(model.values, model.observed_features)
+        centre, covariance = pairwise_moments(line, model.weights)
+        # A little shrinkage keeps the guess wide where the variables are collinear.
+        return centre, np.linalg.inv(covariance + 0.02 * np.diag(np.diag(covariance)))
+
+    def _line(self, values: Array, features: Array) -> Array:
+        model = self._model
+        modelled = {equation.variable for equation in model.equations}
+        items = model.features.items
+        given = [bool(f.variables) and modelled.isdisjoint(f.variables) for f in items]
+        lines = [self[variable].to_line(values[variable]) for variable in model.equation_of]
+        return np.concatenate([lines, features[given]])

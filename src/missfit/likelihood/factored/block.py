@@ -1,0 +1,192 @@
+"""A block of completions of rows of one kind, with all that does not depend on theta."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from missfit.families.regression import Regression
+from missfit.likelihood.factored.collapse import Dependent, Loading
+from missfit.likelihood.factored.plan import Kind, Plan, Roles
+from missfit.model.bound import BoundEquation
+from missfit.numerics.arrays import Array, Index, Mask
+from missfit.numerics.gaussian import Gaps
+from missfit.numerics.rules import run_starts
+
+
+class Rows:
+    """Some rows of the data, with their plan, and fillers in their gaps."""
+
+    def __init__(self, roles: Roles, values: Array, weights: Array) -> None:
+        model = roles.model
+        self.roles, self.values, self.weights = roles, values, weights
+        self.missing = np.isnan(values)
+        self.plan = Plan(roles, self.missing)
+        self.filled = np.where(self.missing, model.fillers[:, None], values)
+        self.features = model.features.evaluate(model.named(self.filled), len(weights))
+        if not np.isfinite(self.features.sum()):  # a filler can leave a term undefined
+            np.nan_to_num(self.features, copy=False, posinf=0, neginf=0)
+
+    def regression(self, equation: BoundEquation, rows: Index) -> Regression:
+        known = None if equation.known is None else self.filled[equation.known, rows]
+        y = self.filled[equation.response, rows]
+        return equation.regression(self.features, y, known, rows)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Completions: for each, its row, its quadrature weight and its outer values."""
+
+    row: Index
+    log_weight: Array
+    variables: Sequence[int]
+    values: Array  # (variables, nodes); NaN where the variable is not outer in that row
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def take(self, which: Index | slice) -> Nodes:
+        values = (
+            self.values[:, which] if isinstance(which, slice) else self.values.take(which, 1)
+        )
+        return Nodes(self.row[which], self.log_weight[which], self.variables, values)
+
+    @staticmethod
+    def joined(parts: Sequence[Nodes]) -> Nodes:
+        return Nodes(
+            np.concatenate([part.row for part in parts]),
+            np.concatenate([part.log_weight for part in parts]),
+            parts[0].variables,
+            np.concatenate([part.values for part in parts], axis=1),
+        )
+
+
+class Block:
+    def __init__(self, rows: Rows, nodes: Nodes, kind: Kind) -> None:
+        roles, plan = rows.roles, rows.plan
+        self.rows, self.nodes, self.kind = rows, nodes, kind
+        self.log_weight = nodes.log_weight.copy()
+        whole = not kind.has_outer and len(nodes) == len(rows.weights)
+        features = rows.features if whole else rows.features.take(nodes.row, axis=1)
+        values = self.values() if roles.others or kind.has_outer else {}
+        self._evaluate_outer(features, values)
+
+        inner = plan.inner.take(nodes.row, axis=1)
+        self.gaps = Gaps(inner) if inner.any() else None
+        self.normal_features = features[roles.normal.features] if roles.normal else None
+        # The equations that need no inner variable, each with the nodes that have it.
+        self.static: list[tuple[Regression, Index | slice]] = []
+        self.moving: list[Dependent] = []
+        self.probe: Dependent | None = None
+        for k, equation in enumerate(roles.others):
+            if roles.is_probe(k):
+                self.probe = self._probed(equation, values, k in kind.moving)
+            elif k in kind.moving:
+                regression = self._regression(equation, features, values, slice(None))
+                loadings = self._loadings(equation, features, values)
+                self.moving.append(Dependent(regression, loadings))
+            elif (used := plan.static[k][nodes.row]).any():
+                where = slice(None) if used.all() else np.flatnonzero(used)
+                self.static.append((self._regression(equation, features, values, where), where))
+
+    @cached_property
+    def starts(self) -> Index:
+        """Where each row's nodes begin; they must be sorted by row."""
+        return run_starts(self.nodes.row)
+
+    @cached_property
+    def row_weights(self) -> Array:
+        return self.rows.weights[self.nodes.row]
+
+    def values(self) -> dict[str, Array]:
+        """Every variable at every node, the inner ones being at their centres."""
+        values = self.rows.filled.take(self.nodes.row, axis=1)
+        for variable, own in zip(self.nodes.variables, self.nodes.values, strict=True):
+            np.copyto(values[variable], own, where=~np.isnan(own))
+        return self.rows.roles.model.named(values)
+
+    def _evaluate_outer(self, features: Array, values: dict[str, Array]) -> None:
+        if not self.kind.has_outer:
+            return
+        model = self.rows.roles.model
+        pairs = zip(self.nodes.variables, self.nodes.values, strict=True)
+        outer = {model.columns[v].name for v, own in pairs if not np.isnan(own).all()}
+        items = model.features.items
+        which = np.flatnonzero([not outer.isdisjoint(item.variables) for item in items])
+        fresh = model.features.evaluate(values, len(self.nodes), which)
+        features[which] = self._defined(fresh)
+
+    def _defined(self, features: Array) -> Array:
+        """A completion that leaves a term undefined, as in log(-1), cannot occur."""
+        possible: Mask = np.isfinite(features.sum(axis=0))
+        if not possible.all():
+            self.log_weight[~possible] = -np.inf
+            features[:, ~possible] = 0
+        return features
+
+    def _regression(
+        self,
+        equation: BoundEquation,
+        features: Array,
+        values: dict[str, Array],
+        where: Index | slice,
+    ) -> Regression:
+        name = equation.source.known
+        known = None if name is None else values[name][where]
+        return equation.regression(features, values[equation.variable][where], known, where)
+
+    def _probed(
+        self, equation: BoundEquation, values: dict[str, Array], moves: bool
+    ) -> Dependent:
+        roles = self.rows.roles
+        change = roles.probe and roles.probe.change
+        features = roles.model.features.evaluate(
+            change(values) if change else values, len(self.nodes)
+        )
+        regression = Regression(equation.family, (), equation.designs(features), equation.places)
+        loadings = self._loadings(equation, features, values, bool(change)) if moves else {}
+        return Dependent(regression, loadings)
+
+    def _loadings(
+        self,
+        equation: BoundEquation,
+        features: Array,
+        values: dict[str, Array],
+        changed: bool = False,
+    ) -> dict[int, Sequence[Loading]]:
+        """How each slot's features change when an inner variable rises by one."""
+        roles = self.rows.roles
+        model = roles.model
+
+        def raised(variable: int, feature: int) -> Array:
+            own = model.equation_of[variable]
+            moved = values | {own.variable: values[own.variable] + own.scale}
+            if changed and roles.probe and roles.probe.change:
+                moved = roles.probe.change(moved)
+            after = model.features.evaluate(moved, len(self.nodes), np.array([feature]))
+            return np.nan_to_num(after[0] - features[feature], posinf=0, neginf=0)
+
+        by_slot: dict[int, Sequence[Loading]] = {}
+        for slot, own in enumerate(equation.features):
+            if 0 < slot < len(equation.family.mean_labels):
+                by_slot |= {slot: by_slot[0]} if by_slot else {}
+                continue
+            plain: list[tuple[int, int]] = []
+            loadings = []
+            for row, feature in enumerate(own.tolist()):
+                for variable in roles.linear_in(feature):
+                    pair = row, roles.inner.index(variable)
+                    if model.features.items[feature].plain and not changed:
+                        plain.append(pair)
+                    else:
+                        rows, variables = np.array([pair]).T
+                        loadings.append(Loading(rows, variables, raised(variable, feature)))
+            if plain:
+                rows, variables = np.array(plain).T
+                loadings.append(Loading(rows, variables, 1.0))
+            if loadings:
+                by_slot[slot] = loadings
+        return by_slot

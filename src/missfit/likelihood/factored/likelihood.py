@@ -1,0 +1,169 @@
+"""The factored likelihood of a bound model: the sum over its partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+
+import numpy as np
+
+from missfit.likelihood import Completions, Units
+from missfit.likelihood.factored import completions
+from missfit.likelihood.factored.axes import Axes
+from missfit.likelihood.factored.block import Rows
+from missfit.likelihood.factored.nodes import Accuracy
+from missfit.likelihood.factored.partition import Partition
+from missfit.likelihood.factored.plan import Probe, Roles, distinct_columns
+from missfit.likelihood.factored.posterior import Posterior
+from missfit.model.bound import BoundModel
+from missfit.numerics.arrays import Array, Index
+from missfit.numerics.optimise import Totals
+from missfit.numerics.parallel import parallel_map
+
+_PARTITION_ROWS = 25_000
+_KEPT_BYTES = 200e6  # for blocks kept between evaluations, beyond 3 times the data
+
+
+class FactoredLikelihood:
+    """The likelihood of the model's own rows, or of other `rows` under the model.
+
+    `keep`, `probe` and `condition` are as in `Roles`. `tick` is called after each
+    piece of work, so that a long evaluation can show that it is alive.
+    """
+
+    def __init__(
+        self,
+        model: BoundModel,
+        rows: Completions | None = None,
+        *,
+        keep: Collection[int] = (),
+        probe: Probe | None = None,
+        condition: bool = True,
+        n_jobs: int | None = None,
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._model, self._n_jobs, self._tick = model, n_jobs, tick
+        rows = rows or Completions(model.values, model.weights)
+        missing = np.isnan(rows.values)
+        roles = Roles(model, missing.any(axis=1), keep, probe, condition)
+        values, weights, self._unit = _merged(rows)
+        keys = np.zeros(len(weights))
+        if any(missing[e.response].any() for e in roles.others) or _has_curves(model):
+            # In this order, and with these keys, the nodes do not depend on row order.
+            keys = _keys(model, values)
+            order = np.argsort(keys)
+            values, weights, keys = values.take(order, axis=1), weights[order], keys[order]
+            self._unit = np.argsort(order)[self._unit]
+
+        self._log_scales = np.zeros(len(values))
+        for equation in model.equations:
+            self._log_scales[equation.response] = np.log(equation.scale)
+        self._constant = -float(self._log_scales @ (~missing @ rows.weights))
+
+        count = -(-len(weights) // _PARTITION_ROWS)
+        self._starts = np.linspace(0, len(weights), count + 1).astype(int)
+        memory, axes = (_KEPT_BYTES + 3 * values.nbytes) / count, Axes(model)
+        self._partitions = [
+            Partition(Rows(roles, values[:, a:b], weights[a:b]), axes, keys[a:b], memory)
+            for a, b in zip(self._starts[:-1], self._starts[1:], strict=True)
+        ]
+
+    @property
+    def is_exact(self) -> bool:
+        return all(partition.is_exact for partition in self._partitions)
+
+    @property
+    def is_sampled(self) -> bool:
+        return any(partition.layout.is_sampled for partition in self._partitions)
+
+    def adapt(self, theta: Array, level: int) -> None:
+        accuracy = Accuracy(level, self.is_sampled)
+        adapt = partial(Partition.adapt, theta=theta, accuracy=accuracy)
+        for _ in parallel_map(adapt, self._partitions, self._n_jobs):
+            self._tick()
+
+    def totals(self, theta: Array, order: int) -> Totals:
+        tasks: list[Callable[[Array, int], Totals]] = []
+        for partition in self._partitions:
+            tasks += [partition.seen_totals] if partition.seen else []
+            tasks += [piece.totals for piece in partition.pieces]
+        zeros = Totals.zeros(len(theta), order)
+        totals = Totals(self._constant, zeros.gradient, zeros.information, zeros.complete)
+        for part in parallel_map(lambda task: task(theta, order), tasks, self._n_jobs):
+            totals += part
+            self._tick()
+        return totals
+
+    def units(self, theta: Array) -> Iterator[Units]:
+        for start, partition in zip(self._starts, self._partitions, strict=False):
+            values, scores = partition.units(theta)
+            values -= self._log_scales @ ~partition.rows.missing
+            merged = np.flatnonzero((self._unit >= start) & (self._unit < start + len(values)))
+            for rows in np.array_split(merged, 1 + len(merged) // _PARTITION_ROWS):
+                own = self._unit[rows] - start
+                yield Units(rows, values[own], scores.take(own, axis=1))
+
+    def posteriors(self, theta: Array) -> Iterator[tuple[Index, Posterior]]:
+        """Each block's posterior, with the units that are its rows."""
+        for start, partition in zip(self._starts, self._partitions, strict=False):
+            for piece in partition.pieces:
+                posterior = piece.posterior(theta, 1)
+                yield start + posterior.block.nodes.row[posterior.block.starts], posterior
+
+    @property
+    def unit_of_row(self) -> Index:
+        """Identical rows are one unit."""
+        return self._unit
+
+    def listed(self, theta: Array) -> Completions:
+        return self._completions(theta, completions.listed)
+
+    def drawn(self, theta: Array, draws: int, rng: np.random.Generator) -> Completions:
+        return self._completions(theta, partial(completions.drawn, draws=draws, rng=rng))
+
+    def _completions(
+        self, theta: Array, complete: Callable[[Posterior], Completions]
+    ) -> Completions:
+        parts = [complete(posterior) for _, posterior in self.posteriors(theta)]
+        for rows in (partition.rows for partition in self._partitions):
+            whole = ~rows.plan.in_blocks
+            parts.append(Completions(rows.values[:, whole], rows.weights[whole]))
+        return Completions(
+            np.concatenate([part.values for part in parts], axis=1),
+            np.concatenate([part.weights for part in parts]),
+        )
+
+
+def _has_curves(model: BoundModel) -> bool:
+    return any(item.curved or len(item.variables) > 1 for item in model.features.items)
+
+
+def _merged(rows: Completions) -> tuple[Array, Array, Index]:
+    """The distinct rows, their weights and each row's place, if merging would pay."""
+    count = len(rows.weights)
+    sample = rows.values[:, :: max(1, count // 500)]
+    sums = np.sqrt(np.arange(len(sample)) + 2) @ np.nan_to_num(sample, nan=np.pi)
+    if len(np.unique(sums)) > 0.8 * len(sums):
+        return rows.values, rows.weights, np.arange(count)
+    codes = np.zeros(count, dtype=np.intp)
+    for row in rows.values:
+        own = np.unique(row, return_inverse=True)[1]
+        codes = np.unique(codes * (own.max() + 1) + own, return_inverse=True)[1]
+    first, unit = distinct_columns([codes])
+    return rows.values.take(first, axis=1), np.bincount(unit, rows.weights), unit
+
+
+def _keys(model: BoundModel, values: Array) -> Array:
+    """A haphazard number for each row that does not depend on units or level names."""
+    keys = np.zeros(values.shape[1])
+    for k, (column, row) in enumerate(zip(model.columns, values, strict=True)):
+        weights = model.weights[column.seen] / model.weights[column.seen].sum()
+        if column.levels is None:
+            centred = column.observed - weights @ column.observed
+            spread = np.sqrt(weights @ centred**2) or 1.0
+            plain = (row - weights @ column.observed) / spread
+        else:
+            shares = np.bincount(column.observed.astype(int), weights, len(column.levels))
+            plain = 10 * shares[np.nan_to_num(row).astype(int)] + 0 * row
+        keys += np.sqrt(k + 2.5) * np.nan_to_num(plain, nan=np.e)
+    return np.asarray(97 * keys % 1)

@@ -1,0 +1,139 @@
+"""A bounded set of rows, cut into ordinary regressions and blocks of completions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from missfit.families.regression import Regression
+from missfit.likelihood.factored.axes import Axes
+from missfit.likelihood.factored.block import Block, Nodes, Rows
+from missfit.likelihood.factored.nodes import Accuracy, Layout
+from missfit.likelihood.factored.plan import Kind
+from missfit.likelihood.factored.posterior import Posterior
+from missfit.numerics.arrays import Array, Index
+from missfit.numerics.optimise import Totals
+from missfit.numerics.rules import run_starts, rung_count, standard_rule
+
+_ELEMENTS = 3_000_000  # in a block's largest array
+_SEARCH_RUNG = 1  # enough to tell which completions matter
+
+
+@dataclass
+class Piece:
+    """A block, or the means to make it again where memory does not allow keeping it."""
+
+    make: Callable[[], Block]
+    kept: Block | None = None
+    rung: int = 0
+
+    def posterior(self, theta: Array, order: int) -> Posterior:
+        return Posterior(self.kept or self.make(), theta, order, self.rung)
+
+    def totals(self, theta: Array, order: int) -> Totals:
+        return self.posterior(theta, order).totals()
+
+
+class Partition:
+    """`memory` is the bytes that it may spend on keeping blocks between evaluations."""
+
+    def __init__(self, rows: Rows, axes: Axes, keys: Array, memory: float) -> None:
+        self.rows, self._memory = rows, memory
+        self.layout = Layout(rows, axes, keys)
+        self.pieces: list[Piece] = []
+        # An equation is an ordinary regression in the rows that have all its variables.
+        self.seen: list[tuple[Regression, Index]] = []
+        for equation, seen in zip(rows.roles.others, rows.plan.seen, strict=True):
+            if seen.any():
+                own = np.flatnonzero(seen)
+                self.seen.append((rows.regression(equation, own), own))
+        self._placed = False
+
+    @property
+    def is_exact(self) -> bool:
+        return self.layout.is_fixed and not any(k.dimension for k in self.rows.plan.kinds)
+
+    def adapt(self, theta: Array, accuracy: Accuracy) -> None:
+        if not (self._placed and self.layout.is_fixed):
+            self.pieces = []
+            self._cut(self.layout.nodes(partial(self._log_terms, theta), accuracy))
+            self._placed = True
+        for piece in self.pieces:
+            self._choose_rung(piece, theta, accuracy)
+
+    def seen_totals(self, theta: Array, order: int) -> Totals:
+        totals = Totals.zeros(len(theta), order)
+        for regression, own in self.seen:
+            totals += regression.totals(theta, self.rows.weights[own], order)
+        return totals
+
+    def units(self, theta: Array) -> tuple[Array, Array]:
+        """Each row's log-likelihood and score."""
+        values = np.zeros(len(self.rows.weights))
+        scores = np.zeros((len(theta), len(values)))
+        for regression, own in self.seen:
+            found = regression.derivatives(theta, 1)
+            values[own] += found.value
+            scores[regression.span, own] += regression.scores(found.first)[:, 0]
+        for piece in self.pieces:
+            posterior = piece.posterior(theta, 1)
+            own = posterior.block.nodes.row[posterior.block.starts]
+            values[own] += posterior.row_values
+            scores[:, own] += posterior.scores(posterior.shares)
+        return values, scores
+
+    def _by_kind(self, nodes: Nodes) -> Iterator[tuple[Kind, Index]]:
+        labels = self.rows.plan.kind[nodes.row]
+        for label in np.flatnonzero(np.bincount(labels)):
+            yield self.rows.plan.kinds[label], np.flatnonzero(labels == label)
+
+    def _block_size(self, kind: Kind) -> int:
+        roles = self.rows.roles
+        width = max(len(roles.model.parameters.names), len(roles.inner) ** 2 // 3, 40)
+        return max(_ELEMENTS // (width * min(6**kind.dimension, 400)), 50)
+
+    def _log_terms(self, theta: Array, nodes: Nodes) -> Array:
+        values = np.empty(len(nodes))
+        for kind, own in self._by_kind(nodes):
+            size = self._block_size(kind)
+            for chunk in np.split(own, range(size, len(own), size)):
+                block = Block(self.rows, nodes.take(chunk), kind)
+                values[chunk] = Posterior(block, theta, 0, _SEARCH_RUNG).log_terms
+        return values
+
+    def _cut(self, nodes: Nodes) -> None:
+        model, memory = self.rows.roles.model, self._memory
+        width = len(model.features.items) + sum(
+            len(e.features[0]) + 8 for e in self.rows.roles.others
+        )
+        for kind, own in self._by_kind(nodes):
+            starts = run_starts(nodes.row[own])
+            bounds = starts[run_starts(starts // self._block_size(kind))]
+            for chunk in np.split(own, bounds[1:]):
+                piece = Piece(partial(Block, self.rows, nodes.take(chunk), kind))
+                memory -= 6 * width * len(chunk)
+                piece.kept = piece.make() if memory > 0 else None
+                self.pieces.append(piece)
+
+    def _choose_rung(self, piece: Piece, theta: Array, accuracy: Accuracy) -> None:
+        """The smallest rule over t that the next one does not improve on."""
+        block = piece.kept or piece.make()
+        dimension = block.kind.dimension
+        if not dimension:
+            return
+        last = rung_count(dimension) - 1
+        while last > 1 and standard_rule(dimension, last)[1].size * len(block.nodes) > _ELEMENTS:
+            last -= 1
+        # A probe adds nothing to the likelihood, so its needs do not show there.
+        least = {1: 5, 2: 3, 3: 2}.get(dimension, 1) if block.probe else 0
+        piece.rung = min(max(piece.rung, least), last)
+        weights = block.row_weights[block.starts]
+        values = Posterior(block, theta, 0, piece.rung).row_values
+        while piece.rung < last:
+            finer = Posterior(block, theta, 0, piece.rung + 1).row_values
+            if np.abs(finer - values) @ weights < accuracy.tolerance * weights.sum():
+                break
+            piece.rung, values = piece.rung + 1, finer

@@ -1,0 +1,183 @@
+"""What to do with each gap: prune it, condition on it, or integrate over it.
+
+An *inner* variable is normal and enters linearly, so it is integrated in closed
+form. An *outer* one is enumerated or given quadrature nodes. The rest are pruned.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from missfit.families import Normal
+from missfit.likelihood.factored.normal import NormalSystem
+from missfit.model.bound import BoundEquation, BoundModel
+from missfit.numerics.arrays import Array, Index, Mask
+
+
+@dataclass(frozen=True)
+class Probe:
+    """An equation's linear predictors, whose distribution given the data is wanted.
+
+    `change` alters the predictors' values first, as a marginal effect needs.
+    """
+
+    equation: BoundEquation
+    change: Callable[[dict[str, Array]], dict[str, Array]] | None = None
+
+
+class Roles:
+    """What the model's form allows, whatever the row.
+
+    Parameters
+    ----------
+    incomplete
+        Which variables have gaps.
+    keep
+        Variables to integrate over even where they could be pruned.
+    condition
+        False leaves everything to the general integrator, as a check on the rest.
+    """
+
+    def __init__(
+        self,
+        model: BoundModel,
+        incomplete: Mask,
+        keep: Collection[int] = (),
+        probe: Probe | None = None,
+        condition: bool = True,
+    ) -> None:
+        self.model, self.keep, self.probe = model, keep, probe
+        normal = [e for e in model.equations if condition and _has_one_variance(e)]
+        gappy = {e.variable for e in normal if incomplete[e.response]}
+        joint = [e for e in normal if self._is_plain(e, gappy)]
+        self.joint = {e.response for e in joint}
+        self.inner = [e.response for e in joint if incomplete[e.response]]
+        self.normal = NormalSystem(model, joint, self.inner) if joint else None
+        # The equations outside the joint normal part, and last the probe's.
+        self.others = [e for e in model.equations if e.response not in self.joint]
+        self.others += [probe.equation] if probe else []
+
+    def is_probe(self, other: int) -> bool:
+        return self.probe is not None and other == len(self.others) - 1
+
+    def linear_in(self, feature: int) -> list[int]:
+        """The variables that could be inner in which the feature is linear."""
+        item = self.model.features.items[feature]
+        linear = {self.model.position[name] for name in item.variables - item.curved}
+        return [variable for variable in self.inner if variable in linear]
+
+    def moving_slots(self, equation: BoundEquation) -> int:
+        return sum(any(self.linear_in(k) for k in own) for own in equation.features)
+
+    def _is_plain(self, equation: BoundEquation, gappy: set[str]) -> bool:
+        items = (self.model.features.items[k] for k in equation.features[0])
+        return all(f.plain or gappy.isdisjoint(f.variables - f.curved) for f in items)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Rows of one kind are evaluated together."""
+
+    moving: tuple[int, ...]  # the `others` that involve an inner variable
+    dimension: int  # of the integral over their linear predictors
+    exhausted: bool  # whether those predictors determine the inner variables
+    has_outer: bool
+
+
+class Plan:
+    """The decisions for some rows. Arrays are (variables or `others`, rows)."""
+
+    def __init__(self, roles: Roles, missing: Mask) -> None:
+        model = roles.model
+        wanted = np.zeros_like(missing)
+        wanted[list(roles.keep)] = True
+        if roles.probe:
+            wanted[roles.probe.equation.parents] = True
+        active = ~missing
+        for equation in (model.equations[k] for k in reversed(model.order)):
+            active[equation.response] |= wanted[equation.response]
+            wanted[equation.parents] |= active[equation.response]
+        self.needed = missing & wanted
+
+        uses = [(e, active[e.response]) for e in model.equations]
+        if roles.probe:
+            uses.append((roles.probe.equation, np.ones(missing.shape[1], dtype=bool)))
+        inner = _inner(roles, self.needed, uses)
+        self.outer = self.needed & ~inner
+        # A pruned normal variable stays in the joint normal part, where it integrates
+        # to 1 by itself. That part is then the same for every row.
+        self.inner = (missing & ~self.outer)[roles.inner]
+
+        shape = len(roles.others), missing.shape[1]
+        self.seen, self.static, moving = (np.zeros(shape, dtype=bool) for _ in range(3))
+        for k, e in enumerate(roles.others):
+            used = uses[-1][1] if roles.is_probe(k) else active[e.response]
+            moving[k] = used & inner[e.parents].any(axis=0)
+            if not roles.is_probe(k):
+                listed = self.outer[[*e.parents, e.response]].any(axis=0)
+                self.static[k] = used & listed & ~moving[k]
+                self.seen[k] = used & ~listed & ~moving[k]
+        has_outer = self.outer.any(axis=0)
+        joint = active[sorted(roles.joint)].any(axis=0)
+        self.in_blocks = joint | has_outer | (roles.probe is not None)
+
+        slots = np.array([roles.moving_slots(e) for e in roles.others], dtype=np.intp)
+        predictors, gaps = slots @ moving, self.inner.sum(axis=0)
+        dimension = np.minimum(predictors, gaps)
+        exhausted = (gaps <= predictors) & (gaps > 0)
+        first, self.kind = distinct_columns([*moving, dimension, exhausted, has_outer])
+        self.kinds = [
+            Kind(
+                tuple(np.flatnonzero(moving[:, row]).tolist()),
+                int(dimension[row]),
+                bool(exhausted[row]),
+                bool(has_outer[row]),
+            )
+            for row in first
+        ]
+
+
+def distinct_columns(rows: Sequence[Index | Mask]) -> tuple[Index, Index]:
+    """One example of each distinct column of small integers, and each column's label."""
+    label = np.zeros(len(rows[0]), dtype=np.intp)
+    for row in rows:
+        if row.any():
+            label = label * (int(row.max()) + 1) + row
+            present = np.bincount(label) > 0
+            label = (np.cumsum(present) - 1)[label]
+    example = np.zeros(label.max() + 1, dtype=np.intp)
+    example[label] = np.arange(len(label))
+    return example, label
+
+
+def _has_one_variance(equation: BoundEquation) -> bool:
+    constant = equation.known is None and equation.source.precision is None
+    return isinstance(equation.family, Normal) and constant
+
+
+def _inner(
+    roles: Roles, needed: Mask, uses: Sequence[tuple[BoundEquation, Mask]]
+) -> Mask:
+    """Of the gaps that matter, those in which every active equation is linear."""
+    model = roles.model
+    inner = np.zeros_like(needed)
+    inner[roles.inner] = needed[roles.inner]
+    products: list[tuple[int, int, Mask]] = []
+    for equation, used in uses:
+        for item in {model.features.items[k] for own in equation.features for k in own}:
+            if item.plain:
+                continue
+            for name in item.curved:
+                inner[model.position[name]] &= ~used
+            for (f, _), (g, _) in itertools.combinations(item.parts, 2):
+                for pair in itertools.product(f.expression.names, g.expression.names):
+                    first, second = sorted(model.position[name] for name in pair)
+                    products.append((first, second, used))
+    # A product is linear in either variable once the other has been given nodes.
+    for first, second, used in sorted(products, key=lambda product: product[:2]):
+        inner[first] &= ~(used & inner[second])
+    return inner

@@ -1,0 +1,217 @@
+"""A model bound to its data: arrays, and functions from values to designs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from missfit.data.table import Column
+from missfit.errors import ModelError
+from missfit.families import Family
+from missfit.families.designs import Constant, Dense, Design
+from missfit.families.regression import Regression
+from missfit.model.formula import Formula
+from missfit.model.parameters import Parameters
+from missfit.model.spec import Equation
+from missfit.model.terms import (
+    INTERCEPT,
+    Coefficient,
+    Factor,
+    Factors,
+    Feature,
+    Values,
+    evaluate,
+)
+from missfit.numerics.arrays import Array, Index
+
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One linear predictor of an equation."""
+
+    label: str  # y, g[level], phi(y) or sigma(y)
+    coefficients: Sequence[Coefficient]
+    power: float = 0.0  # not 0 for a lone positive parameter, which is named by `label`
+    limit: float = np.inf
+
+    @property
+    def names(self) -> list[str]:
+        if self.power:
+            return [self.label]
+        return [f"{self.label}~{c.name}" for c in self.coefficients]
+
+
+def slots_of(equation: Equation, family: Family, factors: Factors) -> list[Slot]:
+    """The family's means, then its shapes."""
+    name = equation.variable
+    mean = factors.coefficients(equation.formula, family.n_cuts > 0)
+    slots = [Slot(name + label, mean) for label in family.mean_labels]
+    intercept = [Coefficient("Intercept", "Intercept", INTERCEPT)]
+    for shape in family.shapes:
+        slots.append(Slot(f"{shape.name}({name})", intercept, shape.power, shape.limit))
+    if equation.precision is not None:
+        if not family.shapes:
+            raise ModelError(
+                f"The {family.name} family has no precision, so phi({name}) cannot have "
+                "an equation. Remove it, or choose a family such as normal or negbin."
+            )
+        slots[1] = Slot(f"phi({name})", factors.coefficients(equation.precision))
+    return slots
+
+
+def cut_names(variable: str, family: Family) -> list[str]:
+    return [f"cut({variable},{k + 1})" for k in range(family.n_cuts)]
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """Every distinct feature of the model, with the scaling that is used throughout."""
+
+    items: Sequence[Feature]
+    centre: Array
+    scale: Array
+
+    def evaluate(self, values: Values, size: int, which: Index | None = None) -> Array:
+        """Standardised values, shape (features, size)."""
+        which = np.arange(len(self.items)) if which is None else which
+        matrix = evaluate([self.items[k] for k in which], values, size)
+        matrix -= self.centre[which, None]
+        matrix /= self.scale[which, None]
+        return matrix
+
+
+@dataclass(frozen=True)
+class BoundEquation:
+    source: Equation
+    family: Family
+    slots: Sequence[Slot]
+    features: Sequence[Index]  # of each slot
+    places: Sequence[slice]  # of each slot in theta
+    cuts: slice
+    response: int  # positions among the variables
+    known: int | None
+    parents: Index
+    response_feature: int | None = None  # for a family that is standardised
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def variable(self) -> str:
+        return self.source.variable
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return self.source.formulas
+
+    @property
+    def span(self) -> slice:
+        return slice(self.places[0].start, self.cuts.stop)
+
+    def designs(self, features: Array, where: Index | slice = ALL) -> list[Design]:
+        """From the columns `where` of all the model's features."""
+
+        def rows(own: Index) -> Array:
+            return features[own] if isinstance(where, slice) else features[own].take(where, 1)
+
+        mean = rows(self.features[0])
+        means = len(self.family.mean_labels)
+        shapes = zip(self.slots[means:], self.features[means:], strict=True)
+        return [Dense(mean)] * means + [
+            Constant(mean.shape[1]) if slot.power else Dense(rows(own))
+            for slot, own in shapes
+        ]
+
+    def regression(
+        self, features: Array, y: Array, known: Array | None, where: Index | slice = ALL
+    ) -> Regression:
+        response = self.family.prepare((y - self.centre) / self.scale, known)
+        cuts = self.family.cut_designs(response)
+        places = [*self.places, *[self.cuts] * len(cuts)]
+        return Regression(self.family, response, self.designs(features, where) + cuts, places)
+
+    def null_start(self, y: Array, known: Array | None) -> Array:
+        """The equation's parameters when nothing predicts its response."""
+        start = self.family.start((y - self.centre) / self.scale, known)
+        theta = np.zeros(self.span.stop - self.span.start)
+        if self.family.n_cuts:
+            theta[-self.family.n_cuts :] = start
+        else:
+            theta[[place.start - self.span.start for place in self.places]] = start
+        return theta
+
+
+@dataclass(frozen=True)
+class BoundModel:
+    equations: Sequence[BoundEquation]  # the analysis first
+    order: Sequence[int]  # each equation after those of its predictors
+    columns: Sequence[Column]
+    factors: Sequence[Factor]
+    features: FeatureSet
+    parameters: Parameters
+    # A value to stand in a gap that has no effect. A normal variable's is its centre.
+    fillers: Array
+    values: Array  # (variables, rows), NaN in the gaps
+    observed_features: Array  # (features, rows), standardised, NaN in the gaps
+    weights: Array
+    rows: Index  # positions in the table
+    notes: Sequence[str]
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {column.name: k for k, column in enumerate(self.columns)}
+
+    @cached_property
+    def equation_of(self) -> dict[int, BoundEquation]:
+        return {equation.response: equation for equation in self.equations}
+
+    def named(self, values: Array) -> dict[str, Array]:
+        return dict(zip(self.position, values, strict=True))
+
+    def holding(self, fixed: Mapping[str, float]) -> BoundModel:
+        return replace(self, parameters=self.parameters.holding(fixed))
+
+    def descendants(self, variable: int) -> list[int]:
+        """The variable, and all that it predicts, directly or not."""
+        found = [variable]
+        for equation in (self.equations[k] for k in self.order):
+            if not set(found).isdisjoint(equation.parents.tolist()):
+                found.append(equation.response)
+        return found
+
+
+def lay_out(
+    equations: Sequence[BoundEquation],
+    features: FeatureSet,
+    fixed: Mapping[str, float],
+    equal: Sequence[Sequence[str]],
+) -> Parameters:
+    """The names, and the map that undoes the scaling of features and responses."""
+    size = equations[-1].span.stop
+    matrix, shift, power = np.eye(size), np.zeros(size), np.zeros(size)
+    upper = np.full(size, np.inf)
+    names: list[str] = []
+    known = {}
+    for e in equations:
+        for j, (slot, own, place) in enumerate(
+            zip(e.slots, e.features, e.places, strict=True)
+        ):
+            unit = e.scale if j == 0 else 1.0
+            slopes = unit / features.scale[own]
+            matrix[place, place] = np.diag(slopes)
+            if e.family.n_cuts:
+                matrix[e.cuts, place] = slopes * features.centre[own]
+            else:
+                matrix[place.start, place] -= slopes * features.centre[own]
+                shift[place.start] = {0: e.centre, 1: -2 * np.log(e.scale)}.get(j, 0.0)
+            power[place], upper[place] = slot.power, slot.limit
+            for k, coefficient in enumerate(slot.coefficients, place.start):
+                if coefficient.known is not None:
+                    known[k] = coefficient.known
+            names += slot.names
+        names += cut_names(e.variable, e.family)
+    return Parameters(names, matrix, shift, power, upper, known, fixed, equal)

@@ -1,0 +1,172 @@
+"""One equation's text, parsed. formulaic expands the terms; it evaluates nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from formulaic import Formula as Parsed
+from formulaic.errors import FormulaicError
+from formulaic.formula import SimpleFormula
+
+from missfit.errors import LimitError, ModelError
+from missfit.model.expression import (
+    MAX_LENGTH,
+    QUOTED,
+    Expression,
+    column_expression,
+    quote,
+)
+
+_MAX_CROSSED = 11  # variables multiplied together, which gives 2**11 terms
+_DOT = re.compile(r"(?<![\w.)])\.(?![\w.])")
+_ALIAS = re.compile(r"_name_(\d+)_")
+
+# A product of factors. Each factor's text is the name that its coefficients get.
+Term = tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    response: Expression
+    terms: tuple[Term, ...]
+    intercept: bool = True
+    offsets: tuple[Expression, ...] = ()
+    trials: str | None = None
+    precision: bool = False  # whether the left side is phi(response)
+    dotted: str | None = None  # the text, if it has a `.` for the other columns
+
+    @property
+    def variable(self) -> str:
+        """The response's name: a column, or a transformation such as log(y)."""
+        return self.response.text
+
+    @property
+    def left(self) -> str:
+        name = quote(self.variable) if self.response.column else self.variable
+        if self.trials:
+            return f"trials({name}, {quote(self.trials)})"
+        return f"phi({name})" if self.precision else name
+
+    @property
+    def factors(self) -> list[Expression]:
+        return [factor for term in self.terms for factor in term] + list(self.offsets)
+
+    @cached_property
+    def predictors(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for f in self.factors for name in f.names))
+
+    def __str__(self) -> str:
+        terms = (*self.terms, *((offset,) for offset in self.offsets))
+        spelt = [":".join(quote(f.text) if f.column else f.text for f in t) for t in terms]
+        right = " + ".join(([] if self.intercept else ["0"]) + spelt)
+        return f"{self.left} ~ {right or '1'}"
+
+    def among(self, columns: Sequence[str]) -> Formula:
+        """With `.` replaced by the columns that are not on the left side."""
+        if self.dotted is None:
+            return self
+        left = {*self.response.names, self.trials}
+        return parse(self.dotted, tuple(name for name in columns if name not in left))
+
+
+def term_name(term: Term) -> str:
+    return ":".join(factor.text for factor in term)
+
+
+@lru_cache(maxsize=256)
+def parse(text: str, others: tuple[str, ...] | None = None) -> Formula:
+    """Read `left ~ right`; a `.` on the right stands for `others`."""
+    if len(text) > MAX_LENGTH:
+        raise LimitError(f"A formula is over {MAX_LENGTH:,} characters long. Use `.`.")
+    names: list[str] = []
+
+    def alias(name: str) -> str:
+        if name not in names:
+            names.append(name)
+        return f"_name_{names.index(name)}_"
+
+    def restore(part: str) -> Expression:
+        if found := _ALIAS.fullmatch(part):
+            return column_expression(names[int(found[1])])
+        return Expression(_ALIAS.sub(lambda m: quote(names[int(m[1])]), part))
+
+    # formulaic would take a column named `1` for the intercept, so it sees aliases.
+    plain = QUOTED.sub(lambda m: m[0] if m[1] is None else alias(m[1]), text)
+    left, _, right = (side.strip() for side in plain.partition("~"))
+    if not left or not right:
+        raise ModelError(f"{text!r} is not an equation. Write it as 'y ~ x + z'.")
+    dotted = bool(_DOT.search(QUOTED.sub("", right)))
+    if dotted:
+        rest = " + ".join(map(alias, others or ())) or "1"
+        right = _DOT.sub(f"({rest})", right)
+
+    terms, offsets, intercept = [], [], False
+    for term in _expand(right, text):
+        factors = tuple(
+            column_expression(f.expr)
+            if f.eval_method.value == "lookup" and not _ALIAS.fullmatch(f.expr)
+            else restore(f.expr)
+            for f in term.factors
+        )
+        is_offset = any((f.call() or [""])[0] == "offset" for f in factors)
+        if term_name(factors) == "1" and not factors[0].column:
+            intercept = True
+        elif not all(f.names for f in factors) or (is_offset and len(factors) > 1):
+            raise ModelError(
+                f"{term_name(factors)!r} in {text!r} is not a term. Put arithmetic "
+                "inside I(), as in I(2 * x), and keep offset() on its own."
+            )
+        elif is_offset:
+            offsets.append(factors[0])
+        else:
+            terms.append(factors)
+    formula = _with_left(restore(left), Formula(restore(left), ()), text)
+    return replace(
+        formula,
+        terms=tuple(terms),
+        intercept=intercept,
+        offsets=tuple(offsets),
+        dotted=text if dotted and others is None else None,
+    )
+
+
+def _expand(right: str, text: str) -> SimpleFormula:
+    if re.search(r"\(\s*[^()]*\|[^()]*\)", re.sub(r"\w\(.*?\)", "", right)):
+        raise ModelError(
+            f"{text!r} has a random effect, which missfit does not fit. Use cluster= "
+            "for standard errors that allow for the grouping."
+        )
+    crossed = max(len(re.findall(r"(?<!\*)\*(?!\*)", p)) for p in right.split("+"))
+    if crossed >= _MAX_CROSSED:
+        raise LimitError(f"{text!r} crosses over {_MAX_CROSSED} variables. List the terms.")
+    try:
+        parsed = Parsed(right)
+    except (FormulaicError, SyntaxError, ValueError, RecursionError) as error:
+        cause = _ALIAS.sub("...", str(error).partition("\n")[0]).rstrip(".")
+        raise ModelError(
+            f"{text!r} cannot be read ({cause}). Join terms with +, and put backticks "
+            "around names with spaces or signs, as in `blood pressure`."
+        ) from None
+    if not isinstance(parsed, SimpleFormula):
+        raise ModelError(
+            f"{text!r} has more than one part. Give a list of equations, such as "
+            "['y ~ x', 'phi(y) ~ z']."
+        )
+    return parsed
+
+
+def _with_left(left: Expression, formula: Formula, text: str) -> Formula:
+    function, arguments, named = left.call() or (None, [], {})
+    if function == "phi" and len(arguments) == 1 and not named:
+        return replace(formula, response=arguments[0], precision=True)
+    if function == "trials" and len(arguments) == 2 and all(a.column for a in arguments):
+        return replace(formula, response=arguments[0], trials=arguments[1].column)
+    if left.column or (function not in (None, "phi", "trials") and left.names):
+        return formula
+    raise ModelError(
+        f"The left side of {text!r} must be a column, a function such as log(y) or "
+        "I(y / 100), trials(k, n) or phi(y). Put backticks around an odd name."
+    )
