@@ -14,7 +14,7 @@ from missfit.cli.terminal import complain, show
 from missfit.errors import ModelError
 
 if TYPE_CHECKING:
-    from missfit.analysis.fit import Fit
+    from missfit.analysis.result import Fit
 
 NOT_CONVERGED = 1
 
@@ -186,7 +186,7 @@ def _keywords(
     if sampling.frequencies is not None:
         if weights is not None:
             raise ModelError("--weights and --frequencies were both given; use one.")
-        from missfit.analysis.fit import frequencies
+        from missfit.analysis.sampling import frequencies
 
         weights = frequencies(sampling.frequencies)
     return {

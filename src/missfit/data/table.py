@@ -57,6 +57,9 @@ class Column:
     def take(self, rows: Index | Mask) -> Column:
         return replace(self, values=self.values[rows])
 
+    def with_values(self, values: Array) -> Column:
+        return replace(self, values=values)
+
     def label(self, value: float) -> str:
         return level_label(value if self.levels is None else self.levels[int(value)])
 
@@ -90,14 +93,12 @@ class Table:
             self._positions.setdefault(str(name), []).append(position)
         self.names = tuple(self._positions)
         self.rows = len(self._frame)
+        self.is_labelled = isinstance(self._frame, pd.DataFrame)
+        self.index: pd.Index[Any] = getattr(
+            self._frame, "index", pd.RangeIndex(self.rows)
+        )
         self.notes: list[str] = []
         self._columns: dict[str, Column] = {}
-
-    @property
-    def index(self) -> pd.Index[Any]:
-        if isinstance(self._frame, pd.DataFrame):
-            return self._frame.index
-        return pd.RangeIndex(self.rows)
 
     def row_name(self, position: int) -> str:
         return f"row {position + 1} (index {self.index[position]})"

@@ -34,11 +34,7 @@ def forest_plot(
     """A point and an interval per label, first on top; ratios go on a log axis."""
     from matplotlib import ticker
 
-    if ax is None:
-        from matplotlib import pyplot
-
-        size = (8, 1.4 + 0.35 * len(labels))
-        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+    ax = ax or _new_axes(8, 1.4 + 0.35 * len(labels))
     place = np.arange(len(labels))
     # The log axis cannot place what has overflowed or underflowed.
     shown = np.array([estimate, low, high])
@@ -67,3 +63,22 @@ def forest_plot(
         text = f"{number(value)} ({span})"
         ax.text(1.02, k, text, transform=ax.get_yaxis_transform(), va="center", size=9)
     return ax
+
+
+def profile_plot(
+    values: Array, deviances: Array, level: float, label: str, ax: Axes | None = None
+) -> Axes:
+    """A profile's deviance, with a line at the level that sets the interval."""
+    ax = ax or _new_axes(6, 4)
+    ax.plot(values, deviances, color=BLUE)
+    ax.axhline(level, color=VERMILION, linestyle="--", linewidth=0.8)
+    ax.set_xlabel(printable(label), parse_math=False)
+    ax.set_ylabel("Twice the fall in log-likelihood")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _new_axes(width: float, height: float) -> Axes:
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(width, height), layout="constrained")[1]

@@ -50,5 +50,7 @@ def as_family(family: str | Family) -> Family:
         raise ModelError(f"{family!r} is not a family. Choose from {names}.")
     kind, own_link = _ONE_LINK[name]
     if link not in ("", own_link):
-        raise ModelError(f"The {name} family has only the {own_link} link, not {link!r}.")
+        raise ModelError(
+            f"The {name} family has only the {own_link} link, not {link!r}."
+        )
     return kind()

@@ -138,7 +138,9 @@ class Binomial(Categories):
         return Derivatives(value, [first], {(0, 0): second})
 
     def start(self, y: Array, known: Array | None) -> list[float]:
-        share = self._shares(y)[1] if known is None else (y.sum() + 0.5) / (known.sum() + 1)
+        share = (
+            self._shares(y)[1] if known is None else (y.sum() + 0.5) / (known.sum() + 1)
+        )
         return [float(LINKS[self.link].quantile(share))]
 
     def mean(self, eta: Sequence[Array], cuts: Array) -> list[Array]:
@@ -172,7 +174,9 @@ def _logistic(response: Response, eta: Array, order: int) -> Derivatives:
     if order == 1:
         return Derivatives(value, [first])
     curve = -small / np.square(1 + small)
-    return Derivatives(value, [first], {(0, 0): curve * (1 if trials is None else trials)})
+    return Derivatives(
+        value, [first], {(0, 0): curve * (1 if trials is None else trials)}
+    )
 
 
 @dataclass(frozen=True)

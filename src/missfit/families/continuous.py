@@ -270,7 +270,9 @@ class Beta(Family):
         if not -np.inf < self.bounds[0] < self.bounds[1] < np.inf:
             raise ModelError(f"bounds must be (low, high), not {self.bounds!r}.")
         if self.boundary not in ("error", "squeeze"):
-            raise ModelError(f"boundary is 'error' or 'squeeze', not {self.boundary!r}.")
+            raise ModelError(
+                f"boundary is 'error' or 'squeeze', not {self.boundary!r}."
+            )
 
     @property
     def label(self) -> str:

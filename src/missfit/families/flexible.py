@@ -37,7 +37,9 @@ class Flexible(Family):
     """
 
     skew: float | None = None
-    values: Sequence[float] | Array | None = field(default=None, repr=False, compare=False)
+    values: Sequence[float] | Array | None = field(
+        default=None, repr=False, compare=False
+    )
     learnt: ScoreMap | None = field(default=None, repr=False, compare=False)
 
     name = "flexible"
@@ -82,7 +84,9 @@ class Flexible(Family):
         upper, lower = shape.upper[atom[atoms]], shape.lower[atom[atoms]]
         first = np.interp(y, shape.values, shape.scores)
         second = first.copy()
-        first[atoms], second[atoms] = (np.where(np.isinf(s), 0, s) for s in (upper, lower))
+        first[atoms], second[atoms] = (
+            np.where(np.isinf(s), 0, s) for s in (upper, lower)
+        )
         constant = -shape.log_slope(y)
         return atoms, np.isfinite(upper), np.isfinite(lower), constant, first, second
 
@@ -136,7 +140,9 @@ class Flexible(Family):
         low, high = np.clip([eta[0].min(), eta[0].max()], cuts[0] - 9, cuts[-1] + 9)
         grid = np.arange(np.floor(low * 100) - 1, np.ceil(high * 100) + 2) / 100
         above = np.exp(self.link.log_survival(middles - grid[:, None]))
-        return [shape.values[0] + np.interp(eta[0], grid, above @ np.diff(shape.values))]
+        return [
+            shape.values[0] + np.interp(eta[0], grid, above @ np.diff(shape.values))
+        ]
 
     def draw(
         self,

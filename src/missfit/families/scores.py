@@ -80,7 +80,9 @@ def score_map(observed: Array, counts: Array | None) -> ScoreMap:
     is_atom[[0, -1]] = (reach < reach[::-1] * 2 / 3) | (tally[[0, -1]] > 3)
 
     cuts = _choose_cuts(edges, below, is_atom)
-    points = {(edges[j + side], values[j]) for j in np.flatnonzero(is_atom) for side in (0, 1)}
+    points = {
+        (edges[j + side], values[j]) for j in np.flatnonzero(is_atom) for side in (0, 1)
+    }
     points |= {
         (edges[j], (values[j - 1] + values[j]) / 2)
         for j in cuts

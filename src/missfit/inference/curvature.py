@@ -95,7 +95,9 @@ def _limit_note(equation: BoundEquation, at_limit: Mask) -> str:
     return f"{shape.name}({equation.variable}) has no upper bound: {shape.at_limit}."
 
 
-def _unbounded_directions(model: BoundModel, equation: BoundEquation, complete: Array) -> Array:
+def _unbounded_directions(
+    model: BoundModel, equation: BoundEquation, complete: Array
+) -> Array:
     """Directions in which even complete data would say nothing of a linear predictor."""
     size = len(complete)
     if not equation.family.separable:
@@ -125,7 +127,9 @@ def _involved(model: BoundModel, directions: Array, share: float = 1e-3) -> Mask
     return np.asarray((moves > share * moves.max(axis=0)).any(axis=1))
 
 
-def _names(model: BoundModel, which: Mask, equation: BoundEquation | None = None) -> str:
+def _names(
+    model: BoundModel, which: Mask, equation: BoundEquation | None = None
+) -> str:
     parameters = model.parameters
     names = [parameters.names[k] for k in parameters.shown if which[k]]
     terms = [name for name in names if not name.endswith("~Intercept")]

@@ -23,10 +23,13 @@ class Draws:
     """The growing sample of Monte Carlo EM."""
 
     def __init__(self, model: BoundModel, seed: int) -> None:
+        self.seed = seed
         self.rng = np.random.default_rng(seed)
         self.size = 10
         incomplete = np.isnan(model.values).any(axis=0).sum()
-        self._most = np.clip(_MAX_CELLS // (len(model.values) * (incomplete + 1)), 10, 20_000)
+        self._most = np.clip(
+            _MAX_CELLS // (len(model.values) * (incomplete + 1)), 10, 20_000
+        )
         self._at_most = 0
 
     def grow(self) -> float:
@@ -59,7 +62,9 @@ def expectation_maximisation(
         curvature = totals.information if totals.information.size else curvature
         if not np.isfinite(totals.value + totals.gradient.sum() + curvature.sum()):
             return Optimum(theta, totals, curvature, False, iteration)
-        decrement = float(totals.gradient @ space.newton_step(theta, totals.gradient, curvature))
+        decrement = float(
+            totals.gradient @ space.newton_step(theta, totals.gradient, curvature)
+        )
         observer(totals.value, decrement)
         if decrement < tolerance or iteration == max_iterations:
             break
@@ -78,4 +83,6 @@ def _maximised(model: BoundModel, completions: Completions, theta: Array) -> Arr
     complete = FactoredLikelihood(model, completions)
     complete.adapt(theta, 0)
     space = model.parameters.space
-    return maximise(complete.totals, theta, space, tolerance=1e-12, max_iterations=3).theta
+    return maximise(
+        complete.totals, theta, space, tolerance=1e-12, max_iterations=3
+    ).theta

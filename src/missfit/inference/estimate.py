@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
 from missfit.display.progress import Progress
-from missfit.errors import NotIdentifiedError
+from missfit.errors import ModelError, NotIdentifiedError
 from missfit.inference.em import Draws, expectation_maximisation
 from missfit.inference.start import starting_values
 from missfit.likelihood import Likelihood
@@ -47,6 +50,28 @@ class Control:
     progress: bool | None = None
     general: bool = False
 
+    def __post_init__(self) -> None:
+        most = self.max_iterations
+        if most is not None and not (isinstance(most, Integral) and most > 0):
+            raise ModelError(
+                f"max_iterations must be a whole number above 0, not {most!r}."
+            )
+        if not (isinstance(self.tolerance, Real) and 0 < self.tolerance < 1):
+            raise ModelError(
+                f"tolerance must lie between 0 and 1, not {self.tolerance!r}."
+            )
+
+    @staticmethod
+    def of(given: Control | Mapping[str, Any] | None) -> Control:
+        if given is None or isinstance(given, Control):
+            return given or Control()
+        names = [field.name for field in fields(Control)]
+        if not isinstance(given, Mapping) or not set(given) <= set(names):
+            raise ModelError(
+                f"control must map some of {', '.join(names)} to values, not {given!r}."
+            )
+        return Control(**given)
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -57,7 +82,7 @@ class Solution:
     trace: list[tuple[int, float, float]]  # rule level, log-likelihood, decrement
     integration_error: float  # in standard errors; 0 if nothing was approximated
     sampled: bool
-    draws: int | None  # per row, at the end of Monte Carlo EM
+    draws: Draws | None
 
 
 def estimate(
@@ -81,7 +106,12 @@ def estimate(
 
 class _Search:
     def __init__(
-        self, model: BoundModel, method: str, control: Control, seed: int, progress: Progress
+        self,
+        model: BoundModel,
+        method: str,
+        control: Control,
+        seed: int,
+        progress: Progress,
     ) -> None:
         self._model, self._method, self._control = model, method, control
         self._progress = progress
@@ -119,7 +149,7 @@ class _Search:
             self._trace,
             error,
             likelihood.is_sampled,
-            self._draws.size if self._draws else None,
+            self._draws,
         )
 
     def _refine(self, likelihood: Likelihood, theta: Array) -> tuple[Optimum, float]:
@@ -136,13 +166,21 @@ class _Search:
             if self._iterations >= self._limit:
                 break
             error, shift = self._pull(likelihood, before)
-            settled = likelihood.is_sampled or shift < 1e-7 * max(len(self._model.rows), 2e3)
+            settled = likelihood.is_sampled or shift < 1e-7 * max(
+                len(self._model.rows), 2e3
+            )
             if (error < goal and settled) or self._level == _MAX_LEVEL:
                 break
-            optimum = self._climb(likelihood, before.theta, before.curvature, rough, False, self._limit)
+            optimum = self._climb(
+                likelihood, before.theta, before.curvature, rough, False, self._limit
+            )
         tolerance = self._control.tolerance * (1e3 if likelihood.is_sampled else 1)
-        optimum = self._climb(likelihood, optimum.theta, optimum.curvature, tolerance, True, self._limit)
-        return replace(optimum, converged=optimum.converged and error < 2 * SOBOL_GOAL), error
+        optimum = self._climb(
+            likelihood, optimum.theta, optimum.curvature, tolerance, True, self._limit
+        )
+        return replace(
+            optimum, converged=optimum.converged and error < 2 * SOBOL_GOAL
+        ), error
 
     def _pull(self, likelihood: Likelihood, before: Optimum) -> tuple[float, float]:
         """How far the new rule moves the analysis's estimates, and the log-likelihood."""
@@ -152,10 +190,14 @@ class _Search:
         space, span = self._model.parameters.space, self._model.equations[0].span
         change = totals.gradient - before.totals.gradient
         basis = space.directions(np.eye(len(change))[:, space.at_limit(before.theta)])
-        inverse = np.linalg.pinv(basis.T @ before.curvature @ basis, 1e-11, hermitian=True)
+        inverse = np.linalg.pinv(
+            basis.T @ before.curvature @ basis, 1e-11, hermitian=True
+        )
         rows = self._model.parameters.matrix[span] @ basis
         variances = np.abs(np.einsum("ij,ij->i", rows @ inverse, rows))
-        moves = rows @ inverse @ (basis.T @ change) / np.sqrt(np.maximum(variances, 1e-300))
+        moves = (
+            rows @ inverse @ (basis.T @ change) / np.sqrt(np.maximum(variances, 1e-300))
+        )
         return float(np.abs(moves).max()), abs(totals.value - before.totals.value)
 
     def _climb(

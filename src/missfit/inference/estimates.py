@@ -24,6 +24,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+def critical_value(alpha: float, df: float | Array) -> Any:
+    """The two-sided quantile of t, or of the normal where `df` is infinite."""
+    if not isinstance(alpha, Real) or not 0 < alpha < 1:
+        raise ModelError(
+            f"alpha={alpha!r} is not between 0 and 1. Use 0.05 for 95% intervals."
+        )
+    return -np.where(np.isinf(df), ndtri(alpha / 2), stdtrit(df, alpha / 2))
+
+
 class Estimates:
     """Estimates, standard errors, intervals and tests, spelt as in statsmodels.
 
@@ -239,12 +248,8 @@ class Estimates:
 
     def _intervals(self, alpha: float, exponentiate: bool = False) -> Array:
         """Three rows: the estimates, the lower limits and the upper limits."""
-        if not isinstance(alpha, Real) or not 0 < alpha < 1:
-            raise ModelError(
-                f"alpha={alpha!r} is not between 0 and 1. Use 0.05 for 95% intervals."
-            )
-        df, errors, positive = self._df, self._errors(), self._is_positive()
-        quantile = np.where(np.isinf(df), ndtri(alpha / 2), stdtrit(df, alpha / 2))
+        errors, positive = self._errors(), self._is_positive()
+        quantile = -critical_value(alpha, self._df)
         with np.errstate(all="ignore"):
             down = np.where(errors == 0, 0.0, quantile * errors)
             shifts = np.array([np.zeros_like(down), down, -down])

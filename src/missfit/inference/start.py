@@ -73,4 +73,8 @@ def _from_moments(
         x, y = own[:-1], own[-1]
         slopes = np.linalg.solve(covariance[x][:, x], covariance[x, y])
         variance = max(covariance[y, y] - slopes @ covariance[x, y], 1e-15)
-        theta[equation.span] = [means[y] - slopes @ means[x], *slopes, -np.log(variance)]
+        theta[equation.span] = [
+            means[y] - slopes @ means[x],
+            *slopes,
+            -np.log(variance),
+        ]

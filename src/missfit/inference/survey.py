@@ -14,9 +14,9 @@ from missfit.numerics.arrays import Array, Index
 
 @dataclass(frozen=True)
 class SurveyDesign:
-    """Integer codes for each of the table's `rows`; `strata` indexes its labels.
+    """Integer codes for the `rows` of the table that are in the design.
 
-    Clusters are nested: one code in two strata means two clusters. With no
+    `strata` indexes its labels. Clusters are nested: one code in two strata means two clusters. With no
     `cluster` each row is its own, and with no `strata` there is one.
     """
 
@@ -24,7 +24,7 @@ class SurveyDesign:
     strata: Index | None
     strata_labels: Sequence[str]
     strata_name: str
-    rows: int
+    rows: Index  # increasing
 
     def check(self) -> None:
         """Refuse a design whose variance cannot be estimated."""
@@ -60,6 +60,7 @@ class SurveyDesign:
         self.check()
         cluster, stratum = self._clusters
         sizes = np.maximum(np.bincount(stratum), 2)
+        parts = ((values, self.rows.searchsorted(rows)) for values, rows in parts)
         if self.cluster is not None:
             totals = sum(_sums(c, cluster[rows], len(stratum)) for c, rows in parts)
             parts = [(np.asarray(totals), np.arange(len(stratum)))]
@@ -73,15 +74,16 @@ class SurveyDesign:
     def degrees_of_freedom(self, rows: Index) -> int:
         """Clusters minus strata, among those that hold any of `rows`."""
         cluster, stratum = self._clusters
-        present = np.unique(cluster[rows])
+        present = np.unique(cluster[self.rows.searchsorted(rows)])
         return len(present) - len(np.unique(stratum[present]))
 
     @cached_property
     def _clusters(self) -> tuple[Index, Index]:
         """Each row's cluster, numbered across strata, and each cluster's stratum."""
-        strata = np.zeros(self.rows, np.int64) if self.strata is None else self.strata
+        count = len(self.rows)
+        strata = np.zeros(count, np.int64) if self.strata is None else self.strata
         if self.cluster is None:
-            return np.arange(self.rows), strata
+            return np.arange(count), strata
         codes, compact = np.unique(self.cluster, return_inverse=True)
         pairs = strata.astype(np.int64) * len(codes) + compact
         distinct, cluster = np.unique(pairs, return_inverse=True)

@@ -48,7 +48,9 @@ def bind(
 ) -> BoundModel:
     notes: list[str] = []
     model.check_family_names(list(sample.columns))
-    analysed = list(dict.fromkeys(n for e in written for n in (e.variable, *e.predictors)))
+    analysed = list(
+        dict.fromkeys(n for e in written for n in (e.variable, *e.predictors))
+    )
     sample = _without_empty_rows(sample, [*analysed, *model.auxiliary], notes)
     checks.check_columns(sample, analysed)
     auxiliary = _useful_auxiliaries(model, sample, analysed, notes)
@@ -65,7 +67,9 @@ def bind(
         unused = sorted(set(range(len(column.levels or ()))) - set(_codes(column)))
         if unused:
             labels = ", ".join(repr(column.label(code)) for code in unused[:10])
-            notes.append(f"Levels of {column.name!r} that no row has get no term: {labels}.")
+            notes.append(
+                f"Levels of {column.name!r} that no row has get no term: {labels}."
+            )
     return _Binder(model, equations, sample, notes).bound()
 
 
@@ -73,7 +77,9 @@ def _codes(column: checks.Column) -> list[float]:
     return [] if column.levels is None else column.distinct.tolist()
 
 
-def _without_empty_rows(sample: Sample, names: Sequence[str], notes: list[str]) -> Sample:
+def _without_empty_rows(
+    sample: Sample, names: Sequence[str], notes: list[str]
+) -> Sample:
     filled = np.logical_or.reduce([sample.columns[name].seen for name in names])
     if not filled.any():
         raise DataError(
@@ -82,11 +88,15 @@ def _without_empty_rows(sample: Sample, names: Sequence[str], notes: list[str]) 
         )
     if not filled.all():
         count = sample.count(~filled)
-        notes.append(f"Rows set aside as empty in every variable of the model: {count}.")
+        notes.append(
+            f"Rows set aside as empty in every variable of the model: {count}."
+        )
     return sample.take(filled)
 
 
-def _restricted(sample: Sample, analysis: Equation, cases: str, notes: list[str]) -> Sample:
+def _restricted(
+    sample: Sample, analysis: Equation, cases: str, notes: list[str]
+) -> Sample:
     names = [analysis.variable, *(analysis.predictors if cases == "complete" else ())]
     keep = np.logical_and.reduce([sample.columns[name].seen for name in names])
     if not keep.any():
@@ -104,9 +114,15 @@ def _useful_auxiliaries(
     kept: list[str] = []
     for name in model.auxiliary:
         column = sample.columns[name]
-        reason = "is in the model already" if name in analysed else checks.no_variation(column)
+        reason = (
+            "is in the model already"
+            if name in analysed
+            else checks.no_variation(column)
+        )
         if reason is None and column.levels is None:
-            numbers = [n for n in (*analysed, *kept, name) if not sample.columns[n].levels]
+            numbers = [
+                n for n in (*analysed, *kept, name) if not sample.columns[n].levels
+            ]
             matrix = np.array([sample.columns[n].values for n in numbers])
             for members in dependent_sets(matrix):
                 if len(members) > 1 and members[-1] == len(numbers) - 1:
@@ -122,7 +138,11 @@ def _useful_auxiliaries(
 
 class _Binder:
     def __init__(
-        self, model: Model, equations: Sequence[Equation], sample: Sample, notes: list[str]
+        self,
+        model: Model,
+        equations: Sequence[Equation],
+        sample: Sample,
+        notes: list[str],
     ) -> None:
         self._model, self._equations = model, equations
         self._sample, self._notes = sample, notes
@@ -130,7 +150,9 @@ class _Binder:
         self._values = np.array([column.values for column in sample.columns.values()])
         self._factors = Factors(sample.columns, sample.counts)
         self._constrained = {
-            name.replace(" ", "") for group in (model.fixed, *model.equal) for name in group
+            name.replace(" ", "")
+            for group in (model.fixed, *model.equal)
+            for name in group
         }
 
         predictors = {name for e in equations for name in e.predictors}
@@ -159,14 +181,21 @@ class _Binder:
             self._equations, self._families, self._slots, strict=True
         ):
             start = equations[-1].span.stop if equations else 0
-            equation = self._placed(source, family, self._estimable(source, slots), start)
+            equation = self._placed(
+                source, family, self._estimable(source, slots), start
+            )
             if equations:  # an analysis's coefficients must keep a stated meaning
                 y = self._values[equation.response]
-                equation = with_chosen_skew(equation, self._observed, y, self._sample.counts)
+                equation = with_chosen_skew(
+                    equation, self._observed, y, self._sample.counts
+                )
             equations.append(equation)
         columns = list(self._sample.columns.values())
         centres = {e.response: e.centre for e in equations if e.family.standardised}
-        fillers = [centres.get(k) if k in centres else c.observed.max() for k, c in enumerate(columns)]
+        fillers = [
+            centres.get(k) if k in centres else c.observed.max()
+            for k, c in enumerate(columns)
+        ]
         return BoundModel(
             equations,
             causal_order(self._equations),
@@ -179,6 +208,7 @@ class _Binder:
             self._observed,
             self._sample.weights,
             self._sample.rows,
+            self._sample.counts,
             self._notes,
         )
 
@@ -233,25 +263,37 @@ class _Binder:
             own = self._features_of(terms)
             matrix = self._observed[own]
             if not constant:
-                matrix += (self._features.centre[own] / self._features.scale[own])[:, None]
+                matrix += (self._features.centre[own] / self._features.scale[own])[
+                    :, None
+                ]
             for members in dependent_sets(matrix.compress(seen, axis=1), constant):
                 last = terms[members[-1]]
-                everywhere = any(True for _ in dependent_sets(matrix[members], constant))
+                everywhere = any(
+                    True for _ in dependent_sets(matrix[members], constant)
+                )
                 harmless = everywhere or len(last.feature.parts) > 1
-                if equation.origin == "auxiliary" or (equation.origin == "covariate" and harmless):
+                if equation.origin == "auxiliary" or (
+                    equation.origin == "covariate" and harmless
+                ):
                     spared.add(last)
                 else:
-                    raise checks.dependence_error(equation, [terms[k] for k in members], seen)
+                    raise checks.dependence_error(
+                        equation, [terms[k] for k in members], seen
+                    )
         if spared:
             names = ", ".join(sorted(repr(c.name) for c in spared))
             self._notes.append(
                 f"The equation for {equation.variable!r} leaves out {names}, which its "
                 "other terms determine in the rows that have it."
             )
-        return [
-            replace(s, coefficients=[c for c in s.coefficients if c not in spared])
-            for s in slots
-        ] if spared else slots
+        return (
+            [
+                replace(s, coefficients=[c for c in s.coefficients if c not in spared])
+                for s in slots
+            ]
+            if spared
+            else slots
+        )
 
     def _placed(
         self, source: Equation, family: Family, slots: list[Slot], start: int
@@ -269,7 +311,9 @@ class _Binder:
             slice(start, start + family.n_cuts),
             self._position[source.variable],
             self._position[source.known] if source.known else None,
-            np.array([self._position[name] for name in source.predictors], dtype=np.intp),
+            np.array(
+                [self._position[name] for name in source.predictors], dtype=np.intp
+            ),
         )
         if not family.standardised:
             return equation

@@ -25,7 +25,7 @@ from missfit.model.terms import (
     Values,
     evaluate,
 )
-from missfit.numerics.arrays import Array, Index
+from missfit.numerics.arrays import Array, Index, Mask
 
 ALL = slice(None)
 
@@ -116,7 +116,11 @@ class BoundEquation:
         """From the columns `where` of all the model's features."""
 
         def rows(own: Index) -> Array:
-            return features[own] if isinstance(where, slice) else features[own].take(where, 1)
+            return (
+                features[own]
+                if isinstance(where, slice)
+                else features[own].take(where, 1)
+            )
 
         mean = rows(self.features[0])
         means = len(self.family.mean_labels)
@@ -132,7 +136,9 @@ class BoundEquation:
         response = self.family.prepare((y - self.centre) / self.scale, known)
         cuts = self.family.cut_designs(response)
         places = [*self.places, *[self.cuts] * len(cuts)]
-        return Regression(self.family, response, self.designs(features, where) + cuts, places)
+        return Regression(
+            self.family, response, self.designs(features, where) + cuts, places
+        )
 
     def null_start(self, y: Array, known: Array | None) -> Array:
         """The equation's parameters when nothing predicts its response."""
@@ -159,6 +165,7 @@ class BoundModel:
     observed_features: Array  # (features, rows), standardised, NaN in the gaps
     weights: Array
     rows: Index  # positions in the table
+    counts: Array | None  # the weights, if they are frequencies
     notes: Sequence[str]
 
     @cached_property
@@ -168,6 +175,10 @@ class BoundModel:
     @cached_property
     def equation_of(self) -> dict[int, BoundEquation]:
         return {equation.response: equation for equation in self.equations}
+
+    def count(self, rows: Mask) -> int:
+        """How many cases these rows stand for."""
+        return int(rows.sum() if self.counts is None else self.counts[rows].sum())
 
     def named(self, values: Array) -> dict[str, Array]:
         return dict(zip(self.position, values, strict=True))
@@ -182,6 +193,16 @@ class BoundModel:
             if not set(found).isdisjoint(equation.parents.tolist()):
                 found.append(equation.response)
         return found
+
+    def ancestors(self, variable: int) -> list[int]:
+        """All that the variable is predicted from, directly or not."""
+        found = {variable}
+        for equation in (self.equations[k] for k in reversed(self.order)):
+            if equation.response in found:
+                found.update(equation.parents.tolist())
+                if equation.known is not None and equation.response != variable:
+                    found.add(equation.known)
+        return sorted(found - {variable})
 
 
 def lay_out(

@@ -57,7 +57,9 @@ class Chain:
             given = [v for v in self._equations if v not in self._complete]
             terms = self._complete_terms + self._terms_of(given, name)
             formula = Formula(column_expression(name), tuple(terms))
-            self._equations[name] = Equation(formula, None, self._family(name), "auxiliary")
+            self._equations[name] = Equation(
+                formula, None, self._family(name), "auxiliary"
+            )
         return list(self._equations.values())
 
     def _add_covariate(self, name: str, family: Family, earlier: Sequence[str]) -> None:
@@ -106,7 +108,9 @@ class Chain:
                     terms += [(f,) for f in term if complete.issuperset(f.names)]
             for offset in formula.offsets:
                 if complete.issuperset(offset.names):
-                    terms.append((Expression("I" + offset.text.removeprefix("offset")),))
+                    terms.append(
+                        (Expression("I" + offset.text.removeprefix("offset")),)
+                    )
         covered = {name for term in terms for name in _names(term)}
         terms += [(self._main_effect(v),) for v in self._complete if v not in covered]
         return sorted(_distinct(terms), key=len)

@@ -96,7 +96,9 @@ def bind_family(equation: Equation, sample: Sample, is_predictor: bool) -> Famil
     return family
 
 
-def check_completions(column: Column, family: Family, factors: Sequence[Factor]) -> None:
+def check_completions(
+    column: Column, family: Family, factors: Sequence[Factor]
+) -> None:
     """The family must propose only values that the column's terms can take."""
     if column.seen.all():
         return
@@ -129,7 +131,9 @@ def check_information(
             f"The equation for {response.name!r} has {free} coefficients, and only "
             f"{rows} rows have a value of {response.name!r}. " + _remedy(equation)
         )
-    used = {name for c in coefficients if c.known is None for name in c.feature.variables}
+    used = {
+        name for c in coefficients if c.known is None for name in c.feature.variables
+    }
     for other in (sample.columns[n] for n in equation.predictors if n in used):
         if not (other.seen & response.seen).any():
             raise NotIdentifiedError(

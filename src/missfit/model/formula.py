@@ -60,7 +60,9 @@ class Formula:
 
     def __str__(self) -> str:
         terms = (*self.terms, *((offset,) for offset in self.offsets))
-        spelt = [":".join(quote(f.text) if f.column else f.text for f in t) for t in terms]
+        spelt = [
+            ":".join(quote(f.text) if f.column else f.text for f in t) for t in terms
+        ]
         right = " + ".join(([] if self.intercept else ["0"]) + spelt)
         return f"{self.left} ~ {right or '1'}"
 
@@ -141,7 +143,9 @@ def _expand(right: str, text: str) -> SimpleFormula:
         )
     crossed = max(len(re.findall(r"(?<!\*)\*(?!\*)", p)) for p in right.split("+"))
     if crossed >= _MAX_CROSSED:
-        raise LimitError(f"{text!r} crosses over {_MAX_CROSSED} variables. List the terms.")
+        raise LimitError(
+            f"{text!r} crosses over {_MAX_CROSSED} variables. List the terms."
+        )
     try:
         parsed = Parsed(right)
     except (FormulaicError, SyntaxError, ValueError, RecursionError) as error:
@@ -162,7 +166,11 @@ def _with_left(left: Expression, formula: Formula, text: str) -> Formula:
     function, arguments, named = left.call() or (None, [], {})
     if function == "phi" and len(arguments) == 1 and not named:
         return replace(formula, response=arguments[0], precision=True)
-    if function == "trials" and len(arguments) == 2 and all(a.column for a in arguments):
+    if (
+        function == "trials"
+        and len(arguments) == 2
+        and all(a.column for a in arguments)
+    ):
         return replace(formula, response=arguments[0], trials=arguments[1].column)
     if left.column or (function not in (None, "phi", "trials") and left.names):
         return formula

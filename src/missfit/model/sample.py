@@ -44,9 +44,15 @@ class Sample:
         return self.table.row_name(int(self.rows[rows.argmax()]))
 
 
-def read_column(table: Table, name: str, *, categorical: bool = False) -> Column:
+def check_has_column(table: Table, name: str) -> None:
     if name not in table.names:
-        raise DataError(f"The data have no column {name!r}." + suggestion(name, table.names))
+        raise DataError(
+            f"The data have no column {name!r}." + suggestion(name, table.names)
+        )
+
+
+def read_column(table: Table, name: str, *, categorical: bool = False) -> Column:
+    check_has_column(table, name)
     return table.column(name, categorical=categorical)
 
 
@@ -57,9 +63,14 @@ def read_columns(
     factors = [f for e in written for formula in e.formulas for f in formula.factors]
     categories = {*categories_in(factors)}
     categories |= {name for name, family in model.family.items() if family.categorical}
-    derived = {e.variable: e.formula.response for e in written if not e.formula.response.column}
+    derived = {
+        e.variable: e.formula.response for e in written if not e.formula.response.column
+    }
     names = [name for e in written for name in (e.variable, *e.predictors)]
-    names += [*model.auxiliary, *filter(None, (f.known_column for f in model.family.values()))]
+    names += [
+        *model.auxiliary,
+        *filter(None, (f.known_column for f in model.family.values())),
+    ]
     names += filter(None, (e.known for e in written))
     columns = {
         name: _derive(derived[name], table)
@@ -70,7 +81,8 @@ def read_columns(
     for name, expression in derived.items():
         shared = [n for n in expression.names if n in columns]
         if len(shared) == len(expression.names) or not all(
-            columns[n].seen[columns[name].seen | _any_seen(columns)].all() for n in shared
+            columns[n].seen[columns[name].seen | _any_seen(columns)].all()
+            for n in shared
         ):
             raise ModelError(
                 f"{name!r} is made from {shared[0]!r}, which the model also uses as it "
@@ -85,7 +97,9 @@ def _any_seen(columns: dict[str, Column]) -> Mask:
 
 def _derive(expression: Expression, table: Table) -> Column:
     inputs = [read_column(table, name) for name in expression.names]
-    values = np.asarray(expression.evaluate({c.name: c.decode(c.values) for c in inputs}))
+    values = np.asarray(
+        expression.evaluate({c.name: c.decode(c.values) for c in inputs})
+    )
     if values.dtype.kind != "f":
         raise ModelError(f"{expression.text!r} gives text, not numbers.")
     # An undefined value is marked, to be refused if its row is used.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 from missfit.errors import ModelError
 from missfit.families import Binomial, Family, as_family
@@ -157,6 +157,19 @@ class Model:
             variables.get(str(left).replace(" ", ""), str(left)): as_family(name)
             for left, name in family.items()
         }
+
+
+def as_model(model: Model | str | Sequence[str], **options: Any) -> Model:
+    """The model that a verb was given, with the keywords that stood beside it."""
+    if not isinstance(model, Model):
+        return Model(model, **options)
+    beside = Model(model.equations, **options)
+    for name in options:
+        if getattr(beside, name) not in ({}, (), "auto", getattr(model, name)):
+            raise ModelError(
+                f"{name}= was given beside an mf.Model. Put it in the Model."
+            )
+    return model
 
 
 def causal_order(equations: Sequence[Equation]) -> list[int]:

@@ -74,7 +74,9 @@ class Factor:
         functions |= FUNCTIONS | {"offset": FUNCTIONS["I"]}
         found = np.asarray(self.expression.evaluate(inputs, functions))
         if found.dtype.kind != "f":
-            raise ModelError(f"{self.name!r} gives text, not numbers. Compare it with ==.")
+            raise ModelError(
+                f"{self.name!r} gives text, not numbers. Compare it with ==."
+            )
         return found
 
     def _transform(
@@ -203,14 +205,20 @@ class Factors:
             self.bound[key] = Factor(written, self._columns, self._counts)
         return self.bound[key]
 
-    def coefficients(self, formula: Formula, has_cuts: bool = False) -> list[Coefficient]:
+    def coefficients(
+        self, formula: Formula, has_cuts: bool = False
+    ) -> list[Coefficient]:
         """The formula's columns, coded and named as formulaic does.
 
         The intercept comes first, held at 0 if the formula has none. Cut points take
         its place.
         """
         known = None if formula.intercept else 0.0
-        found = [] if has_cuts else [Coefficient("Intercept", "Intercept", INTERCEPT, known)]
+        found = (
+            []
+            if has_cuts
+            else [Coefficient("Intercept", "Intercept", INTERCEPT, known)]
+        )
         spanned = {frozenset[Factor]()} if formula.intercept or has_cuts else set()
         for term in formula.terms:
             factors = [self.factor(written) for written in term]

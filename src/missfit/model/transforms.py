@@ -42,7 +42,9 @@ def _normal_score(x: Array) -> Learnt:
 def _basis(name: str, **preset: Any) -> Callable[..., Learnt]:
     def learn(x: Array, *arguments: Any, **named: Any) -> Learnt:
         sizes = {k: named.pop(k) for k in ("df", "degree") if k in named}
-        if any(not 0 < n <= _MAX_COLUMNS or n % 1 for n in (*arguments, *sizes.values())):
+        if any(
+            not 0 < n <= _MAX_COLUMNS or n % 1 for n in (*arguments, *sizes.values())
+        ):
             raise ValueError("df and degree are small whole numbers")
         options = preset | named | {key: int(n) for key, n in sizes.items()}
         state: dict[str, Any] = {}

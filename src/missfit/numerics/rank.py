@@ -30,7 +30,9 @@ def dependent_sets(matrix: Array, constant: bool = True) -> Iterator[Index]:
         candidates = list(_dependent(matrix[:, complete], constant))
     else:
         candidates = [np.array([j, k]) for k in range(len(matrix)) for j in range(k)]
-    candidates += [np.array([k]) for k in np.flatnonzero(_never_varies(matrix) & constant)]
+    candidates += [
+        np.array([k]) for k in np.flatnonzero(_never_varies(matrix) & constant)
+    ]
     for members in candidates:
         together = ~gaps[members].any(axis=0)
         if not together.all() and together.sum() > len(members) + 1:
@@ -52,7 +54,9 @@ def _dependent(matrix: Array, constant: bool) -> Iterator[Index]:
     kept = np.arange(len(matrix))
     while len(kept):
         root, failed = dpotrf(gram[np.ix_(kept, kept)], lower=True)
-        small = np.diag(root)[: failed - 1 if failed else None] ** 2 < _LEAST_UNEXPLAINED
+        small = (
+            np.diag(root)[: failed - 1 if failed else None] ** 2 < _LEAST_UNEXPLAINED
+        )
         if not (failed or small.any()):
             return
         k = int(small.argmax()) if small.any() else failed - 1

@@ -21,7 +21,9 @@ class ListedAxis:
     def __init__(self, values: Array, log_weights: Array, observed: Array) -> None:
         self.values, self.log_weights = values, log_weights
         self._middles = (values[1:] + values[:-1]) / 2
-        counts = np.bincount(self._middles.searchsorted(observed), minlength=len(values))
+        counts = np.bincount(
+            self._middles.searchsorted(observed), minlength=len(values)
+        )
         self._shares = (counts + 1 / len(values)) / (counts.sum() + 1)
         self._edges = ndtri(np.cumsum(self._shares)[:-1])
 
@@ -38,7 +40,9 @@ class ListedAxis:
 class SmoothAxis:
     """A continuous variable, on its family's unbounded scale."""
 
-    def __init__(self, model: BoundModel, equation: BoundEquation, observed: Array) -> None:
+    def __init__(
+        self, model: BoundModel, equation: BoundEquation, observed: Array
+    ) -> None:
         self._equation, family = equation, equation.family
         self.map = family.map if isinstance(family, Flexible) else None
         self._centre, self._scale = 0.0, 1.0
@@ -55,7 +59,10 @@ class SmoothAxis:
                 known += factor.knots
                 if not expression.is_smooth:
                     self.jumps = True
-                    known += [0.0, *(s * c for c in expression.constants for s in (1, -1))]
+                    known += [
+                        0.0,
+                        *(s * c for c in expression.constants for s in (1, -1)),
+                    ]
         breaks = self.to_line(np.array(known))
         self._breaks = breaks[np.abs(breaks) < _EDGES[2]]
 
@@ -105,7 +112,9 @@ class Axes:
             )
         return self._made[variable]
 
-    def guess(self, values: Array, features: Array, wanted: Index) -> tuple[Array, Array]:
+    def guess(
+        self, values: Array, features: Array, wanted: Index
+    ) -> tuple[Array, Array]:
         """Rough moments of the `wanted` variables (d, N), given each column's values.
 
         They come from a normal distribution fitted to the axes, and only start the
@@ -120,7 +129,9 @@ class Axes:
         position = np.zeros(len(values), dtype=np.intp)
         position[list(self._model.equation_of)] = np.arange(size)
         own, columns = position[wanted], np.arange(values.shape[1])
-        return mean[own, columns] + centre[own], spread.dense()[own[:, None], own, columns]
+        return mean[own, columns] + centre[own], spread.dense()[
+            own[:, None], own, columns
+        ]
 
     @cached_property
     def _guide(self) -> tuple[Array, Array]:
@@ -135,5 +146,7 @@ class Axes:
         modelled = {equation.variable for equation in model.equations}
         items = model.features.items
         given = [bool(f.variables) and modelled.isdisjoint(f.variables) for f in items]
-        lines = [self[variable].to_line(values[variable]) for variable in model.equation_of]
+        lines = [
+            self[variable].to_line(values[variable]) for variable in model.equation_of
+        ]
         return np.concatenate([lines, features[given]])

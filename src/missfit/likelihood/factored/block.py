@@ -50,7 +50,9 @@ class Nodes:
 
     def take(self, which: Index | slice) -> Nodes:
         values = (
-            self.values[:, which] if isinstance(which, slice) else self.values.take(which, 1)
+            self.values[:, which]
+            if isinstance(which, slice)
+            else self.values.take(which, 1)
         )
         return Nodes(self.row[which], self.log_weight[which], self.variables, values)
 
@@ -90,7 +92,9 @@ class Block:
                 self.moving.append(Dependent(regression, loadings))
             elif (used := plan.static[k][nodes.row]).any():
                 where = slice(None) if used.all() else np.flatnonzero(used)
-                self.static.append((self._regression(equation, features, values, where), where))
+                self.static.append(
+                    (self._regression(equation, features, values, where), where)
+                )
 
     @cached_property
     def starts(self) -> Index:
@@ -136,7 +140,9 @@ class Block:
     ) -> Regression:
         name = equation.source.known
         known = None if name is None else values[name][where]
-        return equation.regression(features, values[equation.variable][where], known, where)
+        return equation.regression(
+            features, values[equation.variable][where], known, where
+        )
 
     def _probed(
         self, equation: BoundEquation, values: dict[str, Array], moves: bool
@@ -146,8 +152,12 @@ class Block:
         features = roles.model.features.evaluate(
             change(values) if change else values, len(self.nodes)
         )
-        regression = Regression(equation.family, (), equation.designs(features), equation.places)
-        loadings = self._loadings(equation, features, values, bool(change)) if moves else {}
+        regression = Regression(
+            equation.family, (), equation.designs(features), equation.places
+        )
+        loadings = (
+            self._loadings(equation, features, values, bool(change)) if moves else {}
+        )
         return Dependent(regression, loadings)
 
     def _loadings(
@@ -183,7 +193,9 @@ class Block:
                         plain.append(pair)
                     else:
                         rows, variables = np.array([pair]).T
-                        loadings.append(Loading(rows, variables, raised(variable, feature)))
+                        loadings.append(
+                            Loading(rows, variables, raised(variable, feature))
+                        )
             if plain:
                 rows, variables = np.array(plain).T
                 loadings.append(Loading(rows, variables, 1.0))

@@ -41,13 +41,19 @@ class Dependent:
         """Every slot and loading, with the places in theta of its coefficients."""
         for slot, loadings in self.loadings.items():
             for loading in loadings:
-                yield slot, loading, self.regression.places[slot].start + loading.features
+                yield (
+                    slot,
+                    loading,
+                    self.regression.places[slot].start + loading.features,
+                )
 
     def predictors(self, theta: Array, shape: tuple[int, ...]) -> Iterable[Array]:
         """Each moving slot's gradient in the inner variables, shape (J, N)."""
         gradients = {slot: np.zeros(shape) for slot in self.loadings}
         for slot, loading, places in self.each():
-            gradients[slot][loading.variables] += theta[places, None] * loading.multiplier
+            gradients[slot][loading.variables] += (
+                theta[places, None] * loading.multiplier
+            )
         return gradients.values()
 
     def along(self, mean: Array, directions: Sequence[Array]) -> Regression:
@@ -73,7 +79,9 @@ class Dependent:
             for k, right, columns in self.each():
                 curve = (weights * found.pair(j, k)).sum(axis=0)
                 summed = spread.total(curve * left.multiplier * right.multiplier)
-                total[np.ix_(rows, columns)] -= summed[left.variables][:, right.variables]
+                total[np.ix_(rows, columns)] -= summed[left.variables][
+                    :, right.variables
+                ]
 
 
 def at_nodes(regression: Regression, nodes: Array) -> Regression:
@@ -107,7 +115,9 @@ def lay_nodes(
     nodes = solve_upper(root, standard[:, :, None])
     nodes += mode[:, None]
     constant = np.log(np.diagonal(root)).sum(axis=1) + shape[0] * LOG_2PI / 2
-    return nodes, (log_weights[:, None] - constant) - np.einsum("dkn,dkn->kn", nodes, nodes) / 2
+    return nodes, (log_weights[:, None] - constant) - np.einsum(
+        "dkn,dkn->kn", nodes, nodes
+    ) / 2
 
 
 def _mode(
@@ -130,7 +140,10 @@ def _mode(
         value, gradient = -_dot(t, t) / 2, -t
         curvature = np.repeat(np.eye(shape[0])[..., None], shape[1], axis=2)
         for regression, slots, slopes in terms:
-            eta = [s + _dot(slopes[j], t) if j in slopes else s for j, s in enumerate(slots)]
+            eta = [
+                s + _dot(slopes[j], t) if j in slopes else s
+                for j, s in enumerate(slots)
+            ]
             found = regression.family.derivatives(regression.response, eta, 2)
             value += found.value
             for j, slope in slopes.items():

@@ -25,7 +25,9 @@ def listed(posterior: Posterior) -> Completions:
     copies = np.maximum(2 * sizes, 1)
     turn = np.arange(copies.sum()) - np.repeat(np.cumsum(copies) - copies, copies)
     noise = np.zeros((sizes.max() + 1, len(turn)))
-    noise[turn // 2, np.arange(len(turn))] = np.repeat(np.sqrt(sizes), copies) * (-1) ** turn
+    noise[turn // 2, np.arange(len(turn))] = (
+        np.repeat(np.sqrt(sizes), copies) * (-1) ** turn
+    )
     weights = np.repeat(shares[chosen] / copies, copies)
     return _complete(posterior, np.repeat(chosen, copies), weights, noise)
 
@@ -35,15 +37,21 @@ def drawn(posterior: Posterior, draws: int, rng: np.random.Generator) -> Complet
     shares, rows = posterior.shares.T.ravel(), len(posterior.block.starts)
     pairs = (draws + 1) // 2
     # Each row's shares add to 1, so its nodes fill one unit of the running total.
-    targets = np.arange(rows)[:, None] + (np.arange(pairs) + rng.random((rows, 1))) / pairs
-    chosen = np.minimum(np.cumsum(shares).searchsorted(targets.ravel()), len(shares) - 1)
+    targets = (
+        np.arange(rows)[:, None] + (np.arange(pairs) + rng.random((rows, 1))) / pairs
+    )
+    chosen = np.minimum(
+        np.cumsum(shares).searchsorted(targets.ravel()), len(shares) - 1
+    )
     remainder = posterior.remainder
     if remainder is None:
         chosen, counts = np.unique(chosen, return_counts=True)
         return _complete(posterior, chosen, counts / pairs, None)
     has_gap = remainder.gaps.counts[chosen // len(posterior.shares)] > 0
     size = remainder.gaps.counts.max()
-    strata = rng.permuted(np.broadcast_to(np.arange(pairs), (size, rows, pairs)), axis=2)
+    strata = rng.permuted(
+        np.broadcast_to(np.arange(pairs), (size, rows, pairs)), axis=2
+    )
     uniform = (strata + rng.random(strata.shape)).reshape(size, -1)[:, has_gap] / pairs
     whole, counts = np.unique(chosen[~has_gap], return_counts=True)
     noise = np.hstack([ndtri(uniform), -ndtri(uniform), np.zeros((size, len(whole)))])
@@ -67,7 +75,9 @@ def _complete(
         if noise is not None and posterior.remainder is not None:
             gaps = posterior.remainder.gaps
             units = map(gaps.unit_vectors, range(gaps.counts.max()))
-            for j, root in enumerate(independent_directions(posterior.remainder, units)):
+            for j, root in enumerate(
+                independent_directions(posterior.remainder, units)
+            ):
                 inner += root[:, node] * noise[j]
         scales = np.array([roles.model.equation_of[v].scale for v in roles.inner])
         values[roles.inner] += scales[:, None] * inner

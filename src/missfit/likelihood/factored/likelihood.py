@@ -52,7 +52,11 @@ class FactoredLikelihood:
             # In this order, and with these keys, the nodes do not depend on row order.
             keys = _keys(model, values)
             order = np.argsort(keys)
-            values, weights, keys = values.take(order, axis=1), weights[order], keys[order]
+            values, weights, keys = (
+                values.take(order, axis=1),
+                weights[order],
+                keys[order],
+            )
             self._unit = np.argsort(order)[self._unit]
 
         self._log_scales = np.zeros(len(values))
@@ -64,7 +68,9 @@ class FactoredLikelihood:
         self._starts = np.linspace(0, len(weights), count + 1).astype(int)
         memory, axes = (_KEPT_BYTES + 3 * values.nbytes) / count, Axes(model)
         self._partitions = [
-            Partition(Rows(roles, values[:, a:b], weights[a:b]), axes, keys[a:b], memory)
+            Partition(
+                Rows(roles, values[:, a:b], weights[a:b]), axes, keys[a:b], memory
+            )
             for a, b in zip(self._starts[:-1], self._starts[1:], strict=True)
         ]
 
@@ -88,7 +94,9 @@ class FactoredLikelihood:
             tasks += [partition.seen_totals] if partition.seen else []
             tasks += [piece.totals for piece in partition.pieces]
         zeros = Totals.zeros(len(theta), order)
-        totals = Totals(self._constant, zeros.gradient, zeros.information, zeros.complete)
+        totals = Totals(
+            self._constant, zeros.gradient, zeros.information, zeros.complete
+        )
         for part in parallel_map(lambda task: task(theta, order), tasks, self._n_jobs):
             totals += part
             self._tick()
@@ -98,7 +106,9 @@ class FactoredLikelihood:
         for start, partition in zip(self._starts, self._partitions, strict=False):
             values, scores = partition.units(theta)
             values -= self._log_scales @ ~partition.rows.missing
-            merged = np.flatnonzero((self._unit >= start) & (self._unit < start + len(values)))
+            merged = np.flatnonzero(
+                (self._unit >= start) & (self._unit < start + len(values))
+            )
             for rows in np.array_split(merged, 1 + len(merged) // _PARTITION_ROWS):
                 own = self._unit[rows] - start
                 yield Units(rows, values[own], scores.take(own, axis=1))
@@ -108,7 +118,10 @@ class FactoredLikelihood:
         for start, partition in zip(self._starts, self._partitions, strict=False):
             for piece in partition.pieces:
                 posterior = piece.posterior(theta, 1)
-                yield start + posterior.block.nodes.row[posterior.block.starts], posterior
+                yield (
+                    start + posterior.block.nodes.row[posterior.block.starts],
+                    posterior,
+                )
 
     @property
     def unit_of_row(self) -> Index:
@@ -119,7 +132,9 @@ class FactoredLikelihood:
         return self._completions(theta, completions.listed)
 
     def drawn(self, theta: Array, draws: int, rng: np.random.Generator) -> Completions:
-        return self._completions(theta, partial(completions.drawn, draws=draws, rng=rng))
+        return self._completions(
+            theta, partial(completions.drawn, draws=draws, rng=rng)
+        )
 
     def _completions(
         self, theta: Array, complete: Callable[[Posterior], Completions]
@@ -163,7 +178,9 @@ def _keys(model: BoundModel, values: Array) -> Array:
             spread = np.sqrt(weights @ centred**2) or 1.0
             plain = (row - weights @ column.observed) / spread
         else:
-            shares = np.bincount(column.observed.astype(int), weights, len(column.levels))
+            shares = np.bincount(
+                column.observed.astype(int), weights, len(column.levels)
+            )
             plain = 10 * shares[np.nan_to_num(row).astype(int)] + 0 * row
         keys += np.sqrt(k + 2.5) * np.nan_to_num(plain, nan=np.e)
     return np.asarray(97 * keys % 1)

@@ -70,7 +70,9 @@ class Layout:
         outer = rows.plan.outer[self._variables]
         own = [axes[variable] for variable in self._variables]
         is_listed = np.array([isinstance(axis, ListedAxis) for axis in own], dtype=bool)
-        sizes = np.array([len(a.values) if isinstance(a, ListedAxis) else 1 for a in own])
+        sizes = np.array(
+            [len(a.values) if isinstance(a, ListedAxis) else 1 for a in own]
+        )
 
         listed = outer & is_listed[:, None]
         counts = np.exp(np.log(sizes) @ listed)
@@ -84,13 +86,16 @@ class Layout:
         self._integrated = outer & ~listed
         self._dimension = self._integrated.sum(axis=0)
         uneven = np.array(
-            [isinstance(a, ListedAxis) or a.jumps or a.map is not None for a in own], bool
+            [isinstance(a, ListedAxis) or a.jumps or a.map is not None for a in own],
+            bool,
         )
         self._sobol = (self._dimension > GAUSS_DIMENSIONS) | (
             (self._dimension > 1) & self._integrated[uneven].any(axis=0)
         )
         self._thinned = (self._dimension > 0) | listed[sizes > _LONG_LIST].any(axis=0)
-        self._check_size(np.where(too_many, 1, counts) @ np.where(self._dimension, 40, 1))
+        self._check_size(
+            np.where(too_many, 1, counts) @ np.where(self._dimension, 40, 1)
+        )
         self._cells = self._enumerate(listed)
 
     @property
@@ -133,7 +138,9 @@ class Layout:
             for sobol in (False, True):
                 alike = (self._dimension == dimension) & (self._sobol == sobol)
                 groups.append((alike, partial(self._in_frames, sobol, accuracy)))
-        return ((np.flatnonzero(rows[row]), cover) for rows, cover in groups if rows.any())
+        return (
+            (np.flatnonzero(rows[row]), cover) for rows, cover in groups if rows.any()
+        )
 
     def _enumerate(self, listed: Mask) -> Nodes:
         row = np.flatnonzero(self._rows.plan.in_blocks)
@@ -162,7 +169,9 @@ class Layout:
         complete = partial(self._completed, cells, np.full((1, len(cells)), k))
         # A flexible variable starts from many short panels.
         size = 6 + 2 * accuracy.level if axis.map is None else 3 + accuracy.level
-        tolerance = accuracy.tolerance * (1 if axis.map is None or accuracy.sampled else 30)
+        tolerance = accuracy.tolerance * (
+            1 if axis.map is None or accuracy.sampled else 30
+        )
         owner, points, log_weights, values = adapt_panels(
             lambda owner, points: log_terms(complete(owner, points)),
             len(cells),
@@ -183,11 +192,15 @@ class Layout:
     def _in_frames(
         self, sobol: bool, accuracy: Accuracy, cells: Nodes, log_terms: LogTerms
     ) -> tuple[Nodes, Array]:
-        which = np.nonzero(self._integrated[:, cells.row].T)[1].reshape(len(cells), -1).T
+        which = (
+            np.nonzero(self._integrated[:, cells.row].T)[1].reshape(len(cells), -1).T
+        )
         known = self._rows.values[:, cells.row]
         known[self._variables] = np.fmax(known[self._variables], cells.values)
         features = self._rows.features[:, cells.row]
-        mean, covariance = self._axes.guess(known, features, np.take(self._variables, which))
+        mean, covariance = self._axes.guess(
+            known, features, np.take(self._variables, which)
+        )
         if sobol:
             rules = accuracy.sobol_rules(len(which), self._keys[cells.row])
             tolerance = 0.2 * 0.5**accuracy.level
@@ -202,15 +215,23 @@ class Layout:
             tolerance,
         )
         nodes = complete(owner, points)
-        return replace(nodes, log_weight=nodes.log_weight + log_weights), values + log_weights
+        return replace(
+            nodes, log_weight=nodes.log_weight + log_weights
+        ), values + log_weights
 
-    def _completed(self, cells: Nodes, which: Index, owner: Index, points: Array) -> Nodes:
+    def _completed(
+        self, cells: Nodes, which: Index, owner: Index, points: Array
+    ) -> Nodes:
         """The cells `owner`, with their variables `which` (d, cells) set to `points`."""
         nodes = cells.take(owner)
         for variables, line in zip(which, points, strict=True):
             present = np.unique(variables)
             for k in present:
-                own = slice(None) if len(present) == 1 else np.flatnonzero((variables == k)[owner])
+                own = (
+                    slice(None)
+                    if len(present) == 1
+                    else np.flatnonzero((variables == k)[owner])
+                )
                 values, log_slope = self._axes[self._variables[k]].from_line(line[own])
                 nodes.values[k, own] = values
                 nodes.log_weight[own] += log_slope

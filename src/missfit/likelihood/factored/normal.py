@@ -20,7 +20,10 @@ class NormalSystem:
     """Where each parameter of the jointly normal equations acts."""
 
     def __init__(
-        self, model: BoundModel, equations: Sequence[BoundEquation], inner: Sequence[int]
+        self,
+        model: BoundModel,
+        equations: Sequence[BoundEquation],
+        inner: Sequence[int],
     ) -> None:
         listed = [model.equation_of[variable].response_feature for variable in inner]
         listed += [e.response_feature for e in equations]
@@ -91,7 +94,9 @@ class NormalDensity:
         equation, feature = system.equation, system.feature
         cross = self.precisions[:, None] * (self.residuals @ products)
         same = (equation[:, None] == equation) * self.precisions[equation]
-        total[np.ix_(system.slopes, system.slopes)] += same * products[feature][:, feature]
+        total[np.ix_(system.slopes, system.slopes)] += (
+            same * products[feature][:, feature]
+        )
         total[system.slopes, system.precisions[equation]] -= cross[equation, feature]
         total[system.precisions[equation], system.slopes] -= cross[equation, feature]
         squares = (cross * self.residuals).sum(axis=1)

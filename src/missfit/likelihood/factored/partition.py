@@ -54,7 +54,9 @@ class Partition:
 
     @property
     def is_exact(self) -> bool:
-        return self.layout.is_fixed and not any(k.dimension for k in self.rows.plan.kinds)
+        return self.layout.is_fixed and not any(
+            k.dimension for k in self.rows.plan.kinds
+        )
 
     def adapt(self, theta: Array, accuracy: Accuracy) -> None:
         if not (self._placed and self.layout.is_fixed):
@@ -125,7 +127,10 @@ class Partition:
         if not dimension:
             return
         last = rung_count(dimension) - 1
-        while last > 1 and standard_rule(dimension, last)[1].size * len(block.nodes) > _ELEMENTS:
+        while (
+            last > 1
+            and standard_rule(dimension, last)[1].size * len(block.nodes) > _ELEMENTS
+        ):
             last -= 1
         # A probe adds nothing to the likelihood, so its needs do not show there.
         least = {1: 5, 2: 3, 3: 2}.get(dimension, 1) if block.probe else 0

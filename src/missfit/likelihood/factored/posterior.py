@@ -87,7 +87,9 @@ class Posterior:
         """The inner variables' covariance once t is known."""
         if self._spread is None or self.block.kind.exhausted:
             return None
-        return self._spread.without(self.directions) if self.directions else self._spread
+        return (
+            self._spread.without(self.directions) if self.directions else self._spread
+        )
 
     @cached_property
     def _by_row(self) -> tuple[Array, Array]:
@@ -122,7 +124,9 @@ class Posterior:
         per_node = weights.sum(axis=0)
         terms = [
             (regression, found, per_node[where])
-            for (regression, where), found in zip(block.static, self._static, strict=True)
+            for (regression, where), found in zip(
+                block.static, self._static, strict=True
+            )
         ]
         terms += [(r, self._found[k], weights) for k, r in enumerate(self._moving)]
         for regression, found, own in terms:
@@ -178,7 +182,9 @@ class Posterior:
 
     @cached_property
     def _moving_parameters(self) -> Index:
-        normal = self._normal.system.parameters if self._normal else np.empty(0, np.intp)
+        normal = (
+            self._normal.system.parameters if self._normal else np.empty(0, np.intp)
+        )
         return np.concatenate([normal, _parameters(self._moving)])
 
     @cached_property
@@ -198,7 +204,9 @@ class Posterior:
     def _static_scores(self) -> Array:
         scores = np.zeros((len(self._static_parameters), len(self.block.nodes)))
         start = 0
-        for (regression, where), found in zip(self.block.static, self._static, strict=True):
+        for (regression, where), found in zip(
+            self.block.static, self._static, strict=True
+        ):
             own = regression.scores(found.first)[:, 0]
             scores[start : start + len(own), where] = own
             start += len(own)

@@ -1,0 +1,197 @@
+"""Averages over the population: means, proportions and marginal effects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from missfit.data.table import Column
+from missfit.errors import ModelError
+from missfit.inference.expectation import Expectation
+from missfit.inference.fitted import Fitted
+from missfit.likelihood.factored.plan import Probe
+from missfit.model.bound import BoundModel
+from missfit.model.expression import suggestion
+from missfit.numerics.arrays import Array
+
+# The names of some estimates, their values and their covariance.
+Found = tuple[list[str], Array, Array]
+Change = Callable[[dict[str, Array]], dict[str, Array]]
+
+_MAX_GROUPS = 100
+_STEP = 2e-4  # in standard deviations
+
+
+class _PerRow:
+    """A variable's expected value (or its categories' chances) in each of some rows."""
+
+    def __init__(
+        self, fitted: Fitted, variable: int, rows: Array, split: bool = False
+    ) -> None:
+        model = fitted.model
+        column, equation = model.columns[variable], model.equation_of.get(variable)
+        self._size, self._expected = len(fitted.theta), None
+        self.labels: list[str] | None = None
+        if equation is None:
+            self.values = rows[variable][None]
+            if split or column.levels is not None:
+                self.values = 1.0 * (self.values == column.distinct[:, None])
+                self.labels = [column.label(code) for code in column.distinct]
+            return
+        self._expected = Expectation(model, fitted.theta, rows, Probe(equation))
+        found, family = self._expected.values, equation.family
+        # The values are an affine map of what the family gives.
+        self._map, shift = np.eye(len(found)), np.zeros(len(found))
+        if family.categorical and equation.known is None:
+            if family.outcome_labels is None:
+                self._map, shift = np.array([[-1.0], [1.0]]), np.array([1.0, 0.0])
+            if split or column.levels is not None:
+                self.labels = [column.label(code) for code in column.distinct]
+            else:
+                self._map, shift = (
+                    column.distinct[None] @ self._map,
+                    column.distinct[None] @ shift,
+                )
+        self.values = self._map @ found + shift[:, None]
+
+    def gradient(self, weights: Array, which: int | None = None) -> Array:
+        """Of each value's weighted sum over rows, or of value `which` alone."""
+        if self._expected is None:
+            gradient = np.zeros((len(self.values), self._size))
+        else:
+            gradient = self._map @ self._expected.gradient(weights)
+        return gradient if which is None else gradient[which]
+
+
+def population_mean(fitted: Fitted, variable: str, by: str | None) -> Found:
+    """The model's mean given the complete predictors, averaged over the sample's."""
+    model = fitted.model
+    target = _position(model, variable)
+    rows = model.values.copy()
+    rows[list(model.equation_of)] = np.nan
+    group = None if by is None else _grouping(model, by, target)
+    shares = None if group is None else _PerRow(fitted, group, rows, split=True)
+
+    names, means, gradients, directs = [], [], [], []
+    expected = None
+    for k, label in enumerate((shares and shares.labels) or [""]):
+        if group in model.equation_of:
+            rows = rows.copy()
+            rows[group], expected = model.columns[group].distinct[k], None
+        expected = expected or _PerRow(fitted, target, rows)
+        share = shares.values[k] if shares else np.ones(len(model.weights))
+        weights = model.weights / (model.weights @ share)
+        mean = expected.values @ (weights * share)
+        deviations = expected.values - mean[:, None]
+        gradient = expected.gradient(weights * share)
+        if shares and group in model.equation_of:
+            gradient += [shares.gradient(weights * own, k) for own in deviations]
+        own = (
+            [f"{variable}[{x}]" for x in expected.labels]
+            if expected.labels
+            else [variable]
+        )
+        names += own if by is None else [f"{name} | {by}={label}" for name in own]
+        means.append(mean)
+        gradients.append(gradient)
+        directs.append(deviations * share / (model.weights @ share))
+    covariance = fitted.variance(np.concatenate(gradients), np.concatenate(directs))
+    return names, np.concatenate(means), covariance
+
+
+def marginal_effects(fitted: Fitted) -> Found:
+    """Each predictor's effect on the mean response, averaged over the completed rows."""
+    model, analysis = fitted.model, fitted.model.equations[0]
+    weights = model.weights / model.weights.sum()
+    done: dict[tuple[str, float | None, float], Array] = {}
+
+    def average(name: str, level: float | None, step: float) -> Array:
+        """The mean response, then its gradient, with one variable set or raised."""
+
+        def change(values: dict[str, Array]) -> dict[str, Array]:
+            own = values[name]
+            return values | {
+                name: own + step if level is None else np.full_like(own, level)
+            }
+
+        key = name if step or level is not None else "", level, step
+        if key not in done:
+            found = Expectation(
+                model, fitted.theta, model.values, Probe(analysis, change)
+            )
+            done[key] = np.column_stack(
+                [found.values @ weights, found.gradient(weights)]
+            )
+        return done[key]
+
+    names, effects = [], []
+    outcomes = analysis.family.outcome_labels
+    in_terms = (
+        n for term in analysis.source.formula.terms for f in term for n in f.names
+    )
+    for name in dict.fromkeys(in_terms):
+        for label, contrast in _contrasts(model, model.columns[model.position[name]]):
+            names += [f"{label} on P({x})" for x in outcomes] if outcomes else [label]
+            effects.append(
+                sum(c * average(name, level, step) for c, level, step in contrast)
+            )
+    if not names:
+        raise ModelError(
+            "The analysis has no predictor, so no marginal effect. Use mean()."
+        )
+    stacked = np.concatenate(effects)
+    return names, stacked[:, 0], fitted.variance(stacked[:, 1:])
+
+
+def _contrasts(
+    model: BoundModel, column: Column
+) -> Iterator[tuple[str, list[tuple[float, float | None, float]]]]:
+    """Each effect as a sum of multiples of averages, at a level or after a step."""
+    own = (f for f in model.factors if f.expression.column == column.name)
+    coded = next((factor for factor in own if factor.codes is not None), None)
+    if coded is None and column.levels is None and not column.has_at_most(2):
+        # One-sided, since a step down could leave log(x) undefined.
+        step = _STEP * min(
+            column.observed.std(), np.median(np.abs(column.observed)) or np.inf
+        )
+        yield (
+            column.name,
+            [(c / step, None, k * step) for k, c in enumerate((-1.5, 2, -0.5))],
+        )
+        return
+    reference = column.distinct[coded.reference if coded else 0]
+    for code in column.distinct[column.distinct != reference]:
+        plain = coded is None and column.levels is None and code - reference == 1
+        label = column.name if plain else f"{column.name}[T.{column.label(code)}]"
+        yield label, [(1, code, 0), (-1, reference, 0)]
+
+
+def _position(model: BoundModel, name: str) -> int:
+    if name not in model.position:
+        raise ModelError(
+            f"{name!r} is not in the model, so the fit knows nothing of it. Add it as a "
+            "predictor." + suggestion(str(name), model.position)
+        )
+    return model.position[name]
+
+
+def _grouping(model: BoundModel, by: str, target: int) -> int:
+    group = _position(model, by)
+    equation = model.equation_of.get(group)
+    if group in model.descendants(target) or (
+        equation and target not in model.equation_of
+    ):
+        raise ModelError(
+            f"{by!r} is modelled given {model.columns[target].name!r}, so it cannot group "
+            "that variable's mean. Group by a predictor."
+        )
+    discrete = equation is None or (
+        equation.family.categorical and equation.known is None
+    )
+    if not (discrete and model.columns[group].has_at_most(_MAX_GROUPS)):
+        raise ModelError(
+            f"by={by!r} must be a category with at most {_MAX_GROUPS} levels. Group its "
+            "values, or write it as C(x) in the formula."
+        )
+    return group

@@ -1,0 +1,151 @@
+"""Predictions for new rows, whose gaps are integrated over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from missfit.data.table import Table, unseen_level
+from missfit.errors import DataError, ModelError
+from missfit.families import Normal
+from missfit.inference.estimates import critical_value
+from missfit.inference.expectation import Expectation
+from missfit.inference.fitted import Fitted
+from missfit.likelihood.factored.plan import Probe
+from missfit.model import checks
+from missfit.model.bound import BoundModel
+from missfit.model.sample import Sample, check_has_column
+from missfit.model.spec import check_choice
+from missfit.numerics.arrays import Array
+
+
+def predict(
+    fitted: Fitted, new: Table | None, index: pd.Index[Any], interval: Any, alpha: float
+) -> pd.Series[float] | pd.DataFrame:
+    interval = (
+        {True: "confidence", False: None}[interval]
+        if isinstance(interval, bool)
+        else interval
+    )
+    check_choice("interval", interval, (None, "confidence", "prediction"))
+    model, analysis = fitted.model, fitted.model.equations[0]
+    given = model.values if new is None else _read(model, new)
+    values = _only_ancestors(model, given)
+    expected = Expectation(model, fitted.theta, values, Probe(analysis))
+    labels = analysis.family.outcome_labels
+    if interval is None:
+        if labels is None:
+            return pd.Series(expected.values[0], index, name=analysis.variable)
+        return pd.DataFrame(expected.values.T, index, list(labels))
+
+    mean, errors = expected.values, expected.errors(fitted.covariance)
+    if fitted.failure:
+        errors = np.full_like(errors, np.nan)
+    quantile = critical_value(alpha, fitted.df)
+    if interval == "prediction":
+        errors = np.sqrt(errors**2 + _spread(fitted, values, mean))
+    low, high = _limits(mean, quantile * errors, *analysis.family.mean_range)
+    parts = {"estimate": mean, "std_error": errors, "conf_low": low, "conf_high": high}
+    if labels is None:
+        return pd.DataFrame({name: part[0] for name, part in parts.items()}, index)
+    columns = pd.MultiIndex.from_product([list(parts), labels])
+    return pd.DataFrame(np.concatenate(list(parts.values())).T, index, columns)
+
+
+def _spread(fitted: Fitted, values: Array, mean: Array) -> Array:
+    """The variance of a new response: its error's, and its unknown predictors'."""
+    analysis = fitted.model.equations[0]
+    if analysis.family != Normal():
+        raise ModelError(
+            "A prediction interval needs the normal family without precision weights. "
+            "Use interval='confidence' for the mean, or simulate()."
+        )
+
+    def square(eta: Sequence[Array], cuts: Array) -> list[Array]:
+        return [eta[0] ** 2 + fitted.correction * np.exp(-eta[1])]
+
+    found = Expectation(fitted.model, fitted.theta, values, Probe(analysis), square)
+    return np.asarray(analysis.scale**2 * found.values - (mean - analysis.centre) ** 2)
+
+
+def _limits(mean: Array, margin: Array, least: float, most: float) -> Array:
+    """Made on a log or logit scale where the mean is bounded, so they stay in range."""
+    margins = np.array([-margin, margin])
+    if np.isinf(least):
+        return mean + margins
+    if np.isinf(most):
+        return np.asarray(mean * np.exp(margins / mean))
+    width = most - least
+    share = np.clip((mean - least) / width, 1e-300, 1 - 1e-16)
+    steps = margins / (width * share * (1 - share))
+    return np.asarray(least + width * expit(logit(share) + steps))
+
+
+def _only_ancestors(model: BoundModel, given: Array) -> Array:
+    """The values that predict the response; a row without gaps needs no others."""
+    analysis = model.equations[0]
+    values = given.copy()
+    unused = np.ones(len(values), dtype=bool)
+    unused[model.ancestors(analysis.response)] = False
+    values[unused] = np.nan
+    for k in set(range(len(values))) - set(model.equation_of):
+        values[k, np.isnan(values[k])] = model.fillers[k]
+    return values
+
+
+def _read(model: BoundModel, new: Table) -> Array:
+    if not new.rows:
+        raise DataError("The new data have no rows. Give at least one.")
+    analysis = model.equations[0]
+    ancestors = model.ancestors(analysis.response)
+    values = np.full((len(model.columns), new.rows), np.nan)
+    for k in ancestors:
+        known = model.columns[k]
+        if k in analysis.parents:
+            check_has_column(new, known.name)
+        if known.name in new.names:
+            values[k] = new.column_like(known).values
+    has_gap = np.isnan(values[analysis.parents]).any(axis=0)
+    for k in ancestors:
+        name, equation = model.columns[k].name, model.equation_of.get(k)
+        if equation is None and (lacking := has_gap & np.isnan(values[k])).any():
+            raise DataError(
+                f"{name!r} is missing in {new.row_name(int(lacking.argmax()))} of the new "
+                "data, and has no equation because it was complete when the model was "
+                f"fitted. Fill it in, or refit with an equation such as '{name} ~ 1'."
+            )
+        if equation is not None:
+            trials = None if equation.known is None else values[equation.known]
+            bad = (
+                equation.family.invalid(values[k], trials)
+                & has_gap
+                & ~np.isnan(values[k])
+            )
+            if bad.any():
+                raise DataError(
+                    f"{name!r} is {values[k, bad][0]:g} in {new.row_name(int(bad.argmax()))} "
+                    f"of the new data, which its {equation.family.name} family does not "
+                    "allow. Correct the value, or blank it."
+                )
+    _check_terms(model, new, values)
+    return values
+
+
+def _check_terms(model: BoundModel, new: Table, values: Array) -> None:
+    columns = {
+        c.name: c.with_values(row) for c, row in zip(model.columns, values, strict=True)
+    }
+    sample = Sample(new, columns, np.arange(new.rows), np.ones(new.rows), False)
+    for factor in model.factors:
+        checks.check_factor(factor, sample)
+        if factor.codes is not None:
+            found = factor.evaluate(model.named(values))
+            unseen = found[~np.isnan(found) & ~np.isin(found, factor.codes)]
+            if len(unseen):
+                column = columns.get(factor.expression.text)
+                label = column.label(unseen[0]) if column else f"{unseen[0]:g}"
+                raise unseen_level(factor.expression.text, label, factor.labels)

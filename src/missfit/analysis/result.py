@@ -1,0 +1,278 @@
+"""`Fit`: the result of `mf.fit`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from missfit.analysis import account, averages, prediction
+from missfit.analysis.simulate import simulate_fitted
+from missfit.data.table import Table
+from missfit.display.text import number
+from missfit.errors import ModelError
+from missfit.inference.estimates import Estimates
+from missfit.inference.fitted import Fitted
+from missfit.inference.hypotheses import Test
+from missfit.inference.nesting import likelihood_ratio_test
+from missfit.inference.profile import Profile
+from missfit.model.bound import Slot
+from missfit.model.spec import Model
+from missfit.numerics.arrays import Array
+from missfit.numerics.parallel import numerical_work
+
+
+class Fit(Estimates):
+    """The first equation's coefficients, and the fitted model behind them.
+
+    Attributes
+    ----------
+    llf
+        The log-likelihood of every equation, given the complete predictors.
+    nobs
+        The rows that add to it.
+    converged
+        False if the search stopped short, or a coefficient runs to infinity.
+    """
+
+    def __init__(self, model: Model, fitted: Fitted, table: Table, cases: str) -> None:
+        bound, analysis = fitted.model, fitted.model.equations[0]
+        self.model, self.cases = model, cases
+        self.llf = float(fitted.solution.totals.value)
+        self.nobs = bound.count(fitted.adding)
+        self.converged = fitted.failure is None
+        self._fitted, self._table = fitted, table
+
+        self._all, jacobian = bound.parameters.natural(fitted.theta)
+        covariance = jacobian @ fitted.covariance @ jacobian.T
+        unknown = fitted.curvature.unknown & ~bound.parameters.held
+        covariance[unknown] = covariance[:, unknown] = np.nan
+        self._all_covariance = (covariance + covariance.T) / 2
+
+        means = len(analysis.family.mean_labels)
+        self._own, names, terms = self._coefficients(
+            analysis.slots[:means], analysis.places
+        )
+        super().__init__(
+            names,
+            self._all[self._own],
+            self._all_covariance[np.ix_(self._own, self._own)],
+            df=fitted.df,
+            notes=[
+                *table.notes,
+                *account.notes_on(fitted, analysis.variable in model.family),
+            ],
+            title=str(analysis.source.formula),
+            terms=terms,
+            ratio=analysis.family.ratio,
+        )
+        self._inherited_warning = fitted.failure
+
+    @property
+    def aic(self) -> float:
+        """Comparable only between fits that model the same variables."""
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> float:
+        return self._criterion(math.log(self.nobs))
+
+    @property
+    def trace(self) -> pd.DataFrame:
+        """Each step's integration level, log-likelihood and squared distance to go."""
+        return pd.DataFrame(
+            self._fitted.solution.trace, columns=["level", "llf", "decrement"]
+        )
+
+    @property
+    def blocks(self) -> pd.Series[int]:
+        """The rows in each block, B1 (complete) to B5 (nothing modelled is seen)."""
+        return pd.Series(account.block_counts(self._fitted), name="rows")
+
+    @property
+    def fmi(self) -> pd.Series[float]:
+        """The fraction of each coefficient's information that the gaps have cost."""
+        with numerical_work():
+            return self._series(self._fitted.missing_information[self._own])
+
+    @cached_property
+    def joint(self) -> Estimates:
+        """Every parameter of every equation, by its joint name."""
+        parameters = self._fitted.model.parameters
+        shown = parameters.shown.tolist()
+        return self._part(shown, [parameters.names[k] for k in shown], "All parameters")
+
+    @cached_property
+    def equations(self) -> Mapping[str, Estimates]:
+        """The coefficients of each equation, by its left side; `joint` has the rest."""
+        found = {}
+        for e in self._fitted.model.equations:
+            means, title = len(e.family.mean_labels), account.describe_equation(e)
+            own, names, terms = self._coefficients(e.slots[:means], e.places)
+            found[e.variable] = self._part(own, names, title, terms, e.family.ratio)
+            if e.source.precision:
+                own, names, terms = self._coefficients(e.slots[1:2], e.places[1:])
+                found[e.slots[1].label] = self._part(
+                    own, names, str(e.source.precision), terms
+                )
+        return found
+
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        interval: str | bool | None = None,
+        alpha: float = 0.05,
+    ) -> pd.Series[float] | pd.DataFrame:
+        """The mean response, or each category's probability, given the predictors.
+
+        Gaps in `new` are integrated over; its response is never used. Without `new`,
+        the fitted rows are predicted. `interval` is "confidence" for the mean or, with
+        a normal outcome, "prediction" for a new value.
+        """
+        table = None if new is None else Table(new)
+        index = (
+            self._table.index[self._fitted.model.rows] if table is None else table.index
+        )
+        with numerical_work():
+            return prediction.predict(self._fitted, table, index, interval, alpha)
+
+    def margins(self) -> Estimates:
+        """Average marginal effects: slopes for numbers, differences for categories."""
+        with numerical_work():
+            found = averages.marginal_effects(self._fitted)
+        return self._average(*found, "Average marginal effects")
+
+    def mean(self, variable: str | None = None, by: str | None = None) -> Estimates:
+        """The population mean of a variable (by default the response), or proportions."""
+        variable = (
+            self._fitted.model.equations[0].variable if variable is None else variable
+        )
+        with numerical_work():
+            found = averages.population_mean(self._fitted, variable, by)
+        return self._average(*found, f"Population mean of {variable}")
+
+    def profile(self, name: str, alpha: float = 0.05) -> Profile:
+        """The profile likelihood of a coefficient, or of any joint parameter."""
+        fitted, parameters = self._fitted, self._fitted.model.parameters
+        fitted.check_has_likelihood("A profile likelihood")
+        own = dict(zip(self._names, self._own, strict=True))
+        position = own[name] if name in own else parameters.position(str(name))
+        if parameters.held[position] or not fitted.solution.converged:
+            raise ModelError(
+                f"{name!r} is fixed, or the fit did not converge, so it has no profile. "
+                "Refit with it free."
+            )
+        return Profile(fitted, position, alpha)
+
+    def lr_test(self, other: Fit) -> Test:
+        """The likelihood-ratio test between this fit and a smaller or larger one."""
+        if not isinstance(other, Fit):
+            raise ModelError(
+                "lr_test compares two results of mf.fit. Give the other one."
+            )
+        with numerical_work():
+            return likelihood_ratio_test(self._fitted, other._fitted)
+
+    def simulate(self, seed: int | None = None) -> Any:
+        """A complete table drawn from the fit, at the data's complete predictors."""
+        model = self._fitted.model
+        with numerical_work():
+            frame = simulate_fitted(
+                model, self._fitted.theta, self._table.index[model.rows], seed
+            )
+        return self._table.like(frame)
+
+    def _criterion(self, penalty: float) -> float:
+        size = self._fitted.model.parameters.space.dimension
+        return math.nan if self._fitted.weighted else penalty * size - 2 * self.llf
+
+    def _coefficients(
+        self, slots: Sequence[Slot], places: Sequence[slice]
+    ) -> tuple[list[int], list[str], dict[str, list[str]]]:
+        """Positions, names and terms. Several slots need joint names to differ."""
+        positions, names = [], []
+        terms: dict[str, list[str]] = {}
+        for slot, place in zip(slots, places, strict=False):
+            for k, coefficient in enumerate(slot.coefficients, place.start):
+                if coefficient.known is None:
+                    joint = self._fitted.model.parameters.names[k]
+                    positions.append(k)
+                    names.append(joint if len(slots) > 1 else coefficient.name)
+                    terms.setdefault(coefficient.term, []).append(names[-1])
+        return positions, names, terms
+
+    def _part(
+        self,
+        positions: list[int],
+        names: list[str],
+        title: str,
+        terms: Mapping[str, Sequence[str]] | None = None,
+        ratio: str | None = None,
+    ) -> Estimates:
+        fitted, own = self._fitted, np.array(positions, dtype=np.intp)
+        corrected = fitted.robust | (own < fitted.model.equations[0].places[0].stop)
+        power = fitted.model.parameters.power[own]
+        part = Estimates(
+            names,
+            self._all[own],
+            self._all_covariance[np.ix_(own, own)],
+            df=np.where(corrected, fitted.df, np.inf),
+            notes=self.notes,
+            title=title,
+            terms=terms,
+            ratio=ratio,
+            positive=[name for name, p in zip(names, power, strict=True) if p],
+        )
+        part._inherited_warning = self._warning()
+        return part
+
+    def _average(
+        self, names: list[str], values: Array, covariance: Array, title: str
+    ) -> Estimates:
+        if self._fitted.curvature.failure:
+            covariance = np.full_like(covariance, np.nan)
+        result = Estimates(
+            names, values, covariance, df=self._fitted.df, notes=self.notes, title=title
+        )
+        result._inherited_warning = self._warning()
+        return result
+
+    def _facts(self) -> list[tuple[str, str]]:
+        model, analysis = self._fitted.model, self._fitted.model.equations[0]
+        complete = account.block_counts(self._fitted)["B1"]
+        fit = f"{self.llf:.2f}"
+        if not self._fitted.weighted:
+            fit += f" (AIC {self.aic:.1f}, BIC {self.bic:.1f})"
+        facts = [
+            ("Family", analysis.family.label),
+            ("Rows used", f"{self.nobs:,}, of which {complete:,} are complete"),
+            ("Standard errors", account.standard_errors(self._fitted)),
+            ("Log-likelihood", fit),
+        ]
+        if references := account.reference_levels(model):
+            facts.append(("Reference levels", ", ".join(references)))
+        for slot, place in zip(analysis.slots, analysis.places, strict=True):
+            if slot.power:
+                facts.append((slot.label, number(self._all[place.start])))
+        if analysis.family.categorical and analysis.family.n_cuts:
+            facts.append(
+                ("Cut points", ", ".join(map(number, self._all[analysis.cuts])))
+            )
+        return facts
+
+    def _extra_columns(self) -> dict[str, Array]:
+        return {"FMI": self.fmi.to_numpy()}
+
+    def _sections(self) -> list[tuple[str, list[str]]]:
+        counts = account.block_counts(self._fitted)
+        blocks = [f"{k} {account.BLOCKS[k]}: {n:,}" for k, n in counts.items() if n]
+        equations = list(map(account.describe_equation, self._fitted.model.equations))
+        return [
+            ("FMI is the fraction of missing information. Rows by block", blocks),
+            ("Equations assumed", equations),
+        ]

@@ -1,0 +1,141 @@
+"""A model at its maximum, with the covariance of its parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from missfit.errors import DataError, ModelError
+from missfit.families import Lognormal, Normal
+from missfit.inference.curvature import examine
+from missfit.inference.estimate import Solution
+from missfit.inference.survey import SurveyDesign
+from missfit.likelihood import Completions, Likelihood
+from missfit.likelihood.factored.likelihood import FactoredLikelihood
+from missfit.model.bound import BoundModel
+from missfit.numerics.arrays import Array, Index
+
+COVARIANCES = (None, "observed", "robust")
+
+
+class Fitted:
+    """Everything is on the optimiser's scale. `weighted` marks sampling weights."""
+
+    def __init__(
+        self,
+        model: BoundModel,
+        solution: Solution,
+        likelihood: Likelihood,
+        design: SurveyDesign | None,
+        cov: str | None,
+        weighted: bool,
+    ) -> None:
+        self.model, self.solution, self.likelihood = model, solution, likelihood
+        self.design, self.weighted = design, weighted
+        self.theta = solution.theta
+        self.curvature = examine(model, solution)
+        self.robust = cov == "robust" or (cov is None and design is not None)
+        self.adding = ~np.isnan(model.values[list(model.equation_of)]).all(axis=0)
+        self.df, self.correction = math.inf, 1.0
+        self._inflation = np.ones(len(self.theta))
+        if self.robust and design is not None:
+            self.df = design.degrees_of_freedom(model.rows[self.adding])
+            if self.df < 1:
+                raise DataError(
+                    "The rows used lie in one cluster of each stratum, so the variation "
+                    "between clusters cannot be estimated. Widen the subset, or use finer "
+                    "clusters."
+                )
+        elif cov is None:
+            self._correct_for_sample_size()
+        self.covariance = self.variance(np.eye(len(self.theta)))
+
+    @property
+    def failure(self) -> str | None:
+        """Why the estimates are not to be used, if so."""
+        solution = self.solution
+        if self.curvature.failure or solution.converged:
+            return self.curvature.failure
+        return (
+            f"The fit did not converge in {solution.iterations} iterations, so these are "
+            "not the maximum likelihood estimates. Raise max_iterations, or simplify the "
+            "model."
+        )
+
+    def variance(self, gradient: Array, direct: Array | None = None) -> Array:
+        """The covariance of Q estimates with this gradient (Q, P) in the parameters.
+
+        `direct` (Q, rows) is each case's own effect on them, beside that through the
+        parameters, as in an average over the sample.
+        """
+        inverse, weights = self.curvature.inverse, self.model.weights
+        if not self.robust:
+            gradient = gradient * self._inflation
+            variance = gradient @ inverse @ gradient.T
+            if direct is not None:
+                variance += (direct * weights) @ direct.T
+            return np.asarray(variance)
+        carried = gradient @ inverse
+
+        def influences() -> Iterator[tuple[Array, Index]]:
+            for units in self.likelihood.units(self.theta):
+                own = 0 if direct is None else direct[:, units.rows]
+                yield carried @ units.scores + own, units.rows
+
+        if self.design is None:
+            return np.asarray(
+                sum((u * weights[rows]) @ u.T for u, rows in influences())
+            )
+        return self.design.variance_of_total(
+            (u * weights[rows], self.model.rows[rows]) for u, rows in influences()
+        )
+
+    @cached_property
+    def missing_information(self) -> Array:
+        """Each parameter's 1 - (variance had nothing been missing) / (variance)."""
+        model, basis = self.model, self.curvature.basis
+        response = model.equations[0].response
+        complete, rows = self.solution.totals.complete, np.isnan(model.values[response])
+        if rows.any():
+            # Pruning dropped what these rows would have said had they had a response.
+            lacking = Completions(model.values[:, rows], model.weights[rows])
+            for sign, keep in ((1, [response]), (-1, [])):
+                likelihood = FactoredLikelihood(model, lacking, keep=keep)
+                likelihood.adapt(self.theta, 0)
+                complete = complete + sign * likelihood.totals(self.theta, 2).complete
+        jacobian = model.parameters.natural(self.theta)[1]
+        within = jacobian @ basis
+        ideal = within @ np.linalg.pinv(basis.T @ complete @ basis, hermitian=True)
+        actual = (jacobian @ self.curvature.inverse * jacobian).sum(axis=1)
+        share = np.clip(1 - (ideal * within).sum(axis=1) / actual, 0, 1)
+        return np.where(
+            self.curvature.unknown, np.nan, np.where(share < 1e-9, 0, share)
+        )
+
+    def check_has_likelihood(self, what: str) -> None:
+        if self.design is not None:
+            raise ModelError(
+                f"{what} needs independent, equally weighted rows, and this fit has a "
+                "survey design. Use wald_test or conf_int, which allow for it."
+            )
+
+    def _correct_for_sample_size(self) -> None:
+        """Least squares' n / (n - p) and t distribution, over the rows with a response."""
+        model, analysis = self.model, self.model.equations[0]
+        constant = analysis.source.precision is None
+        if not (isinstance(analysis.family, Normal | Lognormal) and constant):
+            return
+        place, parameters = analysis.places[0], model.parameters
+        if parameters.held[analysis.places[1]].any():
+            return
+        basis = parameters.space.basis
+        free = (
+            place.stop if basis is None else np.linalg.matrix_rank(basis[place], 1e-9)
+        )
+        rows = model.count(model.columns[analysis.response].seen)
+        self.df = max(rows - int(free), 1)
+        self.correction = rows / self.df
+        self._inflation[place] = math.sqrt(self.correction)

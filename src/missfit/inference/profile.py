@@ -1,0 +1,149 @@
+"""Profile likelihood: the maximum with one parameter held, as that parameter moves."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from missfit.display.plots import profile_plot
+from missfit.display.text import number, printable
+from missfit.errors import NotIdentifiedError
+from missfit.inference.estimate import Control, estimate
+from missfit.inference.estimates import critical_value
+from missfit.inference.fitted import Fitted
+from missfit.model.parameters import Parameters
+from missfit.numerics.arrays import Array
+from missfit.numerics.optimise import maximise
+from missfit.numerics.parallel import numerical_work
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_DOUBLINGS = 8
+
+
+def restricted(
+    fitted: Fitted, parameters: Parameters, start: Array
+) -> tuple[float, Array]:
+    """The fall in twice the log-likelihood under further constraints, and where."""
+    start, top = parameters.space.nearest(start), fitted.solution.totals.value
+    if fitted.solution.sampled:
+        # On the same Sobol points, most of the two maxima's error cancels.
+        found = maximise(
+            fitted.likelihood.totals,
+            start,
+            parameters.space,
+            tolerance=1e-6,
+            max_iterations=300,
+        )
+        converged, theta, value = found.converged, found.theta, found.totals.value
+    else:
+        model = replace(fitted.model, parameters=parameters)
+        solution, _ = estimate(model, start, control=Control(progress=False))
+        converged, theta, value = (
+            solution.converged,
+            solution.theta,
+            solution.totals.value,
+        )
+    if not converged:
+        held = ", ".join(f"{name} = {x:g}" for name, x in parameters.fixed.items())
+        raise NotIdentifiedError(
+            f"The refit with {held or 'the constraints'} did not converge. Use wald_test "
+            "or conf_int, or simplify the model."
+        )
+    return max(2 * (top - value), 0.0), theta
+
+
+class Profile:
+    """One parameter's profile likelihood. `lower` and `upper` are its limits."""
+
+    def __init__(self, fitted: Fitted, position: int, alpha: float) -> None:
+        parameters = fitted.model.parameters
+        self.name, self._fitted, self._alpha = parameters.names[position], fitted, alpha
+        self._power, self._row = parameters.power[position], parameters.matrix[position]
+        self._centre = self._row @ fitted.theta + parameters.shift[position]
+        self.estimate = self._natural(self._centre)
+        # How the other parameters follow this one, to first order.
+        inverse = fitted.curvature.inverse
+        if fitted.curvature.unknown[position]:
+            inverse = np.eye(len(inverse))
+        self._unit = float(np.sqrt(self._row @ inverse @ self._row))
+        self._path = inverse @ self._row / self._unit
+        self._found = {0.0: (0.0, fitted.theta)}
+        self.lower, self.upper = self.conf_int(alpha)
+
+    def conf_int(self, alpha: float | None = None) -> tuple[float, float]:
+        """Where twice the log-likelihood has fallen by the chi-square quantile."""
+        target = critical_value(self._alpha if alpha is None else alpha, np.inf)
+        with numerical_work():
+            steps = [self._crossing(sign * target) for sign in (-1, 1)]
+            low, high = sorted(
+                self._natural(self._centre + s * self._unit) for s in steps
+            )
+        return low, high
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The profile on a grid: `value`, `llf`, and `deviance` from the maximum."""
+        reach = [1.25 * min(self._found), 1.25 * max(self._found)]
+        steps = np.unique([np.linspace(0, end, 9) for end in reach])
+        with numerical_work():
+            deviances = {s: self._deviance(s) for s in sorted(steps.tolist(), key=abs)}
+        table = pd.DataFrame(
+            {
+                "value": [
+                    self._natural(self._centre + s * self._unit) for s in deviances
+                ],
+                "llf": [
+                    self._fitted.solution.totals.value - d / 2
+                    for d in deviances.values()
+                ],
+                "deviance": list(deviances.values()),
+            }
+        )
+        return table.sort_values("value", ignore_index=True)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The deviance against the parameter, with the level that sets the limits."""
+        level = critical_value(self._alpha, np.inf) ** 2
+        values, deviances = (
+            self.table[name].to_numpy() for name in ("value", "deviance")
+        )
+        return profile_plot(values, deviances, level, self.name, ax)
+
+    def __repr__(self) -> str:
+        return (
+            f"{printable(self.name)} = {number(self.estimate)}; {100 * (1 - self._alpha):g}% "
+            f"profile likelihood interval {number(self.lower)} to {number(self.upper)}"
+        )
+
+    def _natural(self, value: float) -> float:
+        return float(np.exp(self._power * value) if self._power else value)
+
+    def _deviance(self, step: float) -> float:
+        if step not in self._found:
+            near = min(self._found, key=lambda known: abs(known - step))
+            start = self._found[near][1] + (step - near) * self._path
+            if not np.isfinite(self._fitted.likelihood.totals(start, 0).value):
+                start = self._found[near][1]
+            value = self._natural(self._centre + step * self._unit)
+            held = self._fitted.model.parameters.holding({self.name: value})
+            self._found[step] = restricted(self._fitted, held, start)
+        return self._found[step][0]
+
+    def _crossing(self, target: float) -> float:
+        from scipy.optimize import brentq
+
+        def excess(step: float) -> float:
+            return float(np.sqrt(self._deviance(step)) - abs(target))
+
+        inside, outside = 0.0, 1.1 * target
+        for _ in range(_DOUBLINGS):
+            if excess(outside) >= 0:
+                return float(brentq(excess, inside, outside, xtol=1e-6))
+            inside, outside = outside, 2 * outside
+        return float(np.copysign(np.inf, target))
