@@ -17,6 +17,9 @@ from missfit.numerics.arrays import Array, Index, Mask
 _ATOM_SHARE = 0.05
 _LEAST_BETWEEN_KNOTS = 5
 _TAIL = np.array([0.75, 1.5, 2.25, 3.0])  # scores past the last value seen
+_REFINEMENTS = 4
+_LEAST_TO_REFINE = 30  # rows in a piece
+_LEAST_MISFIT = 0.03  # in standard deviations
 _PIECES = 32  # straight pieces that stand for each cubic one
 
 
@@ -96,8 +99,14 @@ def score_map(observed: Array, counts: Array | None) -> ScoreMap:
             steps = np.concatenate([[0], _TAIL])
             tail = values[end] + (values[end] - median) * np.expm1(growth * steps)
             points |= set(zip(middles[end] + sign * steps, tail, strict=True))
-    breaks, heights = np.array(sorted(points)).T
-    table = _smooth(breaks, heights, median, (high - low) / 2)
+    for _ in range(_REFINEMENTS):
+        breaks, heights = np.array(sorted(points)).T
+        table = _smooth(breaks, heights, median, (high - low) / 2)
+        misfit = (values - np.interp(middles, *table)) * ~is_atom / ((high - low) / 2)
+        extra = _worst_fitted(breaks, middles, misfit, tally * ~is_atom)
+        if not extra:
+            break
+        points |= {(middles[j], values[j]) for j in extra}
 
     atoms = np.unique([table[1][0], *values[is_atom], table[1][-1]])
     lower = table[0][np.searchsorted(table[1], atoms)]
@@ -118,6 +127,26 @@ def _choose_cuts(edges: Array, below: Array, is_atom: Mask) -> list[int]:
         if not (crowded or np.any(np.abs(edges[cuts] - edges[j]) < spacing / 2)):
             cuts.append(j)
     return sorted(cuts)
+
+
+def _worst_fitted(
+    breaks: Array, scores: Array, misfit: Array, tally: Array
+) -> list[int]:
+    """A value from each piece in which the map passes well above or below the data.
+
+    That happens beside a hole in the values, as between zero and the smallest doses.
+    """
+    worst = []
+    for own in np.split(np.arange(len(scores)), scores.searchsorted(breaks[1:-1])):
+        rows = tally[own].sum()
+        if len(own) > 2 and rows >= _LEAST_TO_REFINE:
+            mean = tally[own] @ misfit[own] / rows
+            size = np.abs(misfit[own]) @ tally[own] / rows
+            below = np.cumsum(tally[own]) / rows
+            if size > _LEAST_MISFIT and abs(mean) * rows > 0.003 * tally.sum():
+                inner = np.abs(misfit[own]) * (below > 0.1) * (below < 0.9)
+                worst += [own[1 + inner[1:-1].argmax()]]
+    return worst
 
 
 def _tail_growth(scores: Array, distances: Array, tally: Array) -> float:

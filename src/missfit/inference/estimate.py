@@ -25,6 +25,7 @@ METHODS = ("auto", "em", "mcem")
 QUADRATURE_GOAL = 0.001
 SOBOL_GOAL = 0.05
 _MAX_LEVEL = 4
+_MAX_ERROR = 0.25  # past this at the last level, the fit has not converged
 _ROUND = 25  # Newton steps after which the nodes are laid again
 
 
@@ -179,7 +180,7 @@ class _Search:
             likelihood, optimum.theta, optimum.curvature, tolerance, True, self._limit
         )
         return replace(
-            optimum, converged=optimum.converged and error < 2 * SOBOL_GOAL
+            optimum, converged=optimum.converged and error < _MAX_ERROR
         ), error
 
     def _pull(self, likelihood: Likelihood, before: Optimum) -> tuple[float, float]:

@@ -46,15 +46,17 @@ def sobol_rule(dimension: int, power: int, keys: Array) -> tuple[Array, Array]:
     """2**power Sobol points, shifted digitally by each key; shapes (d, K, n), (K, n).
 
     A different shift for each row makes the rows' errors cancel, not add. The points
-    have heavier tails than the normal, so that no importance weight is large.
+    are wider than the normal, with heavier tails, so that no importance weight is large.
     """
     primes = np.sqrt(np.arange(dimension) * 2.0 + 2.1)
-    shifts = (np.outer(primes, keys) % 1 * 2**_BITS).astype(np.int64)
+    shifts = (np.outer(1009 * primes, keys) % 1 * 2**_BITS).astype(np.int64)
     integers = _sobol_integers(dimension, power)[:, :, None] ^ shifts[:, None]
     normal = ndtri((integers + 0.5) / 2**_BITS)
     bend = 0.5 / np.sqrt(dimension)
-    log_density = _log_normal(normal) - np.log(np.cosh(bend * normal))
-    return np.sinh(bend * normal) / bend, -log_density.sum(axis=0) - power * np.log(2)
+    width = 1 + 0.85 * bend
+    log_density = _log_normal(normal) - np.log(width * np.cosh(bend * normal))
+    points = width / bend * np.sinh(bend * normal)
+    return points, -log_density.sum(axis=0) - power * np.log(2)
 
 
 def log_sum(values: Array) -> tuple[Array, Array]:

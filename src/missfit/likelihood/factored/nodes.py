@@ -52,13 +52,15 @@ class Accuracy:
         rungs = [2, *range(min(3 + self.level // 2, last), last + 1)]
         return [partial(rule, rung) for rung in rungs]
 
-    def sobol_rules(self, dimension: int, keys: Array) -> list[Rule]:
-        def rule(power: int, which: Index) -> tuple[Array, Array]:
-            return sobol_rule(dimension, power, keys[which])
+    def sobol_rules(self, dimension: int, keys: Array, extra: int) -> list[Rule]:
+        def rule(turn: int, power: int, which: Index) -> tuple[Array, Array]:
+            # Points that placed a frame would give a biased integral in it.
+            return sobol_rule(dimension, power, keys[which] + turn)
 
         least = 5 + (dimension > 4) + (dimension > 8)
-        first = least + self.level
-        return [partial(rule, power) for power in (least, *range(first, first + 4))]
+        first = least + self.level + extra
+        powers = least + extra, *range(first, first + 4)
+        return [partial(rule, turn, power) for turn, power in enumerate(powers)]
 
 
 class Layout:
@@ -92,6 +94,9 @@ class Layout:
         self._sobol = (self._dimension > GAUSS_DIMENSIONS) | (
             (self._dimension > 1) & self._integrated[uneven].any(axis=0)
         )
+        # A row that stands for many has no others to cancel its error: double its points.
+        doublings = np.clip(0.75 * np.log2(rows.weights), 0, 6)
+        self._extra = np.rint(doublings * self._sobol).astype(np.intp)
         self._thinned = (self._dimension > 0) | listed[sizes > _LONG_LIST].any(axis=0)
         self._check_size(
             np.where(too_many, 1, counts) @ np.where(self._dimension, 40, 1)
@@ -137,7 +142,9 @@ class Layout:
         for dimension in range(2, self._dimension.max() + 1):
             for sobol in (False, True):
                 alike = (self._dimension == dimension) & (self._sobol == sobol)
-                groups.append((alike, partial(self._in_frames, sobol, accuracy)))
+                cover = partial(self._in_frames, sobol, accuracy)
+                extras = np.unique(self._extra[alike])
+                groups += [(alike & (self._extra == k), cover) for k in extras]
         return (
             (np.flatnonzero(rows[row]), cover) for rows, cover in groups if rows.any()
         )
@@ -202,7 +209,9 @@ class Layout:
             known, features, np.take(self._variables, which)
         )
         if sobol:
-            rules = accuracy.sobol_rules(len(which), self._keys[cells.row])
+            rules = accuracy.sobol_rules(
+                len(which), self._keys[cells.row], self._extra[cells.row[0]]
+            )
             tolerance = 0.2 * 0.5**accuracy.level
         else:
             rules, tolerance = accuracy.gauss_rules(len(which)), 10 * accuracy.tolerance
