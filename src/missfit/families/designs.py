@@ -112,6 +112,17 @@ class Sparse(Design):
             sum(np.bincount(p, w * values, self.size) for p, w in self._entries())
         )
 
+    def cross(self, other: Design, weights: Array) -> Array:
+        if not isinstance(other, Sparse):
+            return super().cross(other, weights)
+        weights, shape = _per_case(weights), (self.size, other.size)
+        total = sum(
+            np.bincount(p * other.size + q, v * w * weights, shape[0] * shape[1])
+            for p, v in self._entries()
+            for q, w in other._entries()
+        )
+        return np.reshape(total, shape)
+
 
 def _per_case(values: Array, *factors: Array | None) -> Array:
     for factor in factors:

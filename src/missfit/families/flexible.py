@@ -17,6 +17,7 @@ from missfit.families.links import Link, Probit, SkewedProbit
 from missfit.families.scores import ScoreMap, score_map
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.gaussian import LOG_2PI
+from missfit.numerics.lookup import Polyline
 
 
 @dataclass(frozen=True)
@@ -79,15 +80,13 @@ class Flexible(Family):
     def prepare(self, y: Array, known: Array | None) -> Response:
         """An atom needs h at the ends of its interval; other values, h and its slope."""
         shape = self.map
-        atom, is_atom = shape.atom_of(y)
-        atoms = np.flatnonzero(is_atom)
-        upper, lower = shape.upper[atom[atoms]], shape.lower[atom[atoms]]
-        first = np.interp(y, shape.values, shape.scores)
+        atoms, which = shape.atoms_among(y)
+        upper, lower = shape.upper[which], shape.lower[which]
+        first, constant = shape.score_and_slope(y)
         second = first.copy()
         first[atoms], second[atoms] = (
             np.where(np.isinf(s), 0, s) for s in (upper, lower)
         )
-        constant = -shape.log_slope(y)
         return atoms, np.isfinite(upper), np.isfinite(lower), constant, first, second
 
     def cut_designs(self, response: Response) -> list[Design]:
@@ -98,7 +97,7 @@ class Flexible(Family):
         piece, along = self._locate(first)
         height = Sparse(self.n_cuts, [piece, piece + 1], [1 - along, along])
         piece = piece.copy()
-        right = 1 / np.diff(self.map.knots)[piece]
+        right = self._pieces.slopes.take(piece)
         left = -right
         piece[atoms], right[atoms] = self._locate(second[atoms])
         left[atoms] = 1 - right[atoms]
@@ -166,15 +165,21 @@ class Flexible(Family):
 
     def from_line(self, t: Array) -> tuple[Array, Array]:
         """An atom's probability is spread over its interval like a normal density."""
-        y = self.map.value(t)
-        atom, is_atom = self.map.atom_of(y)
-        spread = -(t * t + LOG_2PI) / 2 - np.log(self.map.atom_mass)[atom]
-        return y, np.where(is_atom, spread, self.map.log_slope(y))
+        y, log_slope = self.map.value_and_slope(t)
+        atoms, which = self.map.atoms_among(y)
+        log_slope[atoms] = (
+            -(t[atoms] ** 2 + LOG_2PI) / 2 - np.log(self.map.atom_mass)[which]
+        )
+        return y, log_slope
 
     def _locate(self, scores: Array) -> tuple[Index, Array]:
         knots = self.map.knots
-        piece = np.searchsorted(knots[1:-1], scores)
-        return piece, (scores - knots[piece]) / np.diff(knots)[piece]
+        piece = self._pieces.piece(scores)
+        return piece, (scores - knots.take(piece)) * self._pieces.slopes.take(piece)
+
+    @cached_property
+    def _pieces(self) -> Polyline:
+        return Polyline(self.map.knots, np.arange(float(self.n_cuts)), 0, 1)
 
     def _height(self, scores: Array, cuts: Array) -> Array:
         if len(cuts) == 1:

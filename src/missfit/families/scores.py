@@ -7,12 +7,13 @@ keeps a whole interval of scores; a long tail is continued past the last value s
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr, ndtri
 
 from missfit.numerics.arrays import Array, Index, Mask
+from missfit.numerics.lookup import Polyline
 
 _ATOM_SHARE = 0.05
 _LEAST_BETWEEN_KNOTS = 5
@@ -37,32 +38,51 @@ class ScoreMap:
     def is_discrete(self) -> bool:
         return bool(np.all(self.upper[:-1] == self.lower[1:]))
 
-    @property
+    @cached_property
     def atom_mass(self) -> Array:
         left = ndtr(self.upper) - ndtr(self.lower)
         return np.where(self.lower > 0, ndtr(-self.lower) - ndtr(-self.upper), left)
 
-    def atom_of(self, x: Array) -> tuple[Index, Mask]:
-        nearest = np.minimum(np.searchsorted(self.atoms, x), len(self.atoms) - 1)
-        inside = (x > self.atoms[0]) & (x < self.atoms[-1])
-        return nearest, ~inside | (self.atoms[nearest] == x)
+    def atoms_among(self, x: Array) -> tuple[Index, Index]:
+        """The positions of the values that are atoms, and which atom each is."""
+        is_atom = (x <= self.atoms[0]) | (x >= self.atoms[-1])
+        for atom in self.atoms[1:-1]:
+            is_atom |= x == atom
+        where = np.flatnonzero(is_atom)
+        return where, self.atoms[:-1].searchsorted(x[where])
 
     def score(self, x: Array) -> Array:
         """An atom has the mean score of its interval."""
-        atom, is_atom = self.atom_of(x)
+        where, atom = self.atoms_among(x)
         heights = np.exp(-(self.lower**2) / 2) - np.exp(-(self.upper**2) / 2)
-        means = heights / np.sqrt(2 * np.pi) / self.atom_mass
-        return np.where(is_atom, means[atom], np.interp(x, self.values, self.scores))
+        scores = self._to_scores(x)
+        scores[where] = (heights / np.sqrt(2 * np.pi) / self.atom_mass)[atom]
+        return scores
 
-    def value(self, scores: Array) -> Array:
-        return np.asarray(np.interp(scores, self.scores, self.values))
+    def score_and_slope(self, x: Array) -> tuple[Array, Array]:
+        """The score, and the log of its derivative, away from the atoms."""
+        piece = self._to_scores.piece(x)
+        return self._to_scores(x, piece), -self._log_slopes.take(piece)
 
-    def log_slope(self, x: Array) -> Array:
-        """The log of d value / d score, away from the atoms."""
-        with np.errstate(all="ignore"):
-            slopes = np.log(np.diff(self.values) / np.diff(self.scores))
-        piece = np.searchsorted(self.values[1:-1], x, side="right")
-        return np.asarray(slopes[piece])
+    def value_and_slope(self, scores: Array) -> tuple[Array, Array]:
+        """The inverse of `score_and_slope`."""
+        piece = self._to_values.piece(scores)
+        return self._to_values(scores, piece), self._log_slopes.take(piece)
+
+    @cached_property
+    def _to_values(self) -> Polyline:
+        return Polyline(self.scores, self.values, 0, 1)
+
+    @cached_property
+    def _to_scores(self) -> Polyline:
+        centre = float(np.median(self.values))
+        spread = float(np.median(np.abs(self.values - centre))) or 1.0
+        return Polyline(self.values, self.scores, centre, spread)
+
+    @cached_property
+    def _log_slopes(self) -> Array:
+        slopes = self._to_values.slopes
+        return np.log(np.where(slopes > 0, slopes, 1))
 
 
 def score_map(observed: Array, counts: Array | None) -> ScoreMap:
@@ -165,6 +185,8 @@ def _smooth(
     scores: Array, values: Array, centre: float, spread: float
 ) -> tuple[Array, Array]:
     """Tabulate a monotone cubic through the points, on a scale that tames the tails."""
+    from scipy.interpolate import PchipInterpolator  # slow to import
+
     table = [(scores[:1], values[:1])]
     rising = (np.diff(scores) > 0) & (np.diff(values) > 0)
     starts = np.flatnonzero(np.diff(rising, prepend=not rising[0]))

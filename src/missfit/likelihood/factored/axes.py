@@ -88,8 +88,8 @@ class SmoothAxis:
             return np.array([edges[:-1], edges[1:]])
         edges = np.unique([*self.map.breaks, *self._breaks])
         panels = np.array([edges[:-1], edges[1:]])
-        in_atom = self.map.atom_of(self.map.value(panels.mean(axis=0)))[1]
-        return panels[:, ~in_atom]
+        middles = self.map.value_and_slope(panels.mean(axis=0))[0]
+        return np.delete(panels, self.map.atoms_among(middles)[0], axis=1)
 
 
 class Axes:
