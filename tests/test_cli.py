@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from missfit import datasets
+from missfit import datasets, frequencies
 from missfit.cli import main
 from missfit.errors import ConvergenceWarning
 
@@ -117,7 +117,7 @@ def test_options_become_keywords(run, calls, library):
     assert call["auxiliary"] == ["Day", "Month"]
     assert call["fixed"] == {'y~C(g, ref="a")[T.b]': -0.5}
     assert call["equal"] == [["cut(z,1)", "cut(w,1)"]]
-    assert call["weights"] == library.frequencies("Day")
+    assert call["weights"] == frequencies("Day")
     assert call["control"] == {"max_iterations": 5, "progress": False}
     assert (call["subset"], call["cases"], call["seed"]) == (
         "Month >= 6",

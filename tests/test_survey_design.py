@@ -14,7 +14,7 @@ DOMAIN = np.flatnonzero((X > 1) & (X < 7) & (H < 2) & (C != 9))
 
 
 def design(cluster, strata):
-    return SurveyDesign(cluster, strata, ["north", "south", "west"], "region", 12)
+    return SurveyDesign(cluster, strata, ["north", "south", "west"], "region", ALL)
 
 
 # In R, with ~1 for no clusters and NULL for no strata:
@@ -37,7 +37,7 @@ def design(cluster, strata):
 def test_variance_and_df_match_r_survey(cluster, strata, rows, variance, df):
     survey = design(cluster, strata)
     rows = rows[::-1]
-    result = survey.variance_of_total((W * np.array([X, Y]))[:, rows], rows)
+    result = survey.variance_of_total([((W * np.array([X, Y]))[:, rows], rows)])
 
     assert result[np.triu_indices(2)] == pytest.approx(variance, rel=1e-10)
     assert survey.degrees_of_freedom(rows) == df
@@ -54,7 +54,7 @@ def test_a_single_cluster_in_all_is_refused():
 
 
 def test_an_unused_stratum_label_is_ignored():
-    result = design(None, 2 * (ALL % 2)).variance_of_total(X[None], ALL)
+    result = design(None, 2 * (ALL % 2)).variance_of_total([(X[None], ALL)])
 
     expected = 6 * (X[::2].var(ddof=1) + X[1::2].var(ddof=1))
     assert result[0, 0] == pytest.approx(expected)

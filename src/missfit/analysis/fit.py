@@ -109,6 +109,7 @@ def fit(
         )
         sampled = weights is not None and not sample.weights_are_counts
         fitted = Fitted(bound, solution, likelihood, design, cov, sampled)
+        likelihood.release()
         result = Fit(specified, fitted, table, cases)
     if not result.converged:
         warnings.warn(str(fitted.failure), ConvergenceWarning, stacklevel=2)

@@ -171,7 +171,9 @@ class Table:
             values = np.where(codes < 0, np.nan, codes)
             return Column(name, values, levels, bool(dtype.ordered))
         if is_numeric_dtype(dtype) and dtype.kind != "c":
-            return self._numbers(name, series.to_numpy(float, na_value=np.nan))
+            return self._numbers(
+                name, series.to_numpy(float, copy=True, na_value=np.nan)
+            )
         seen = series.notna().to_numpy()
         kind = infer_dtype(series[seen])
         if kind in _NUMBERS or not seen.any():

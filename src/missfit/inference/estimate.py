@@ -133,6 +133,9 @@ class _Search:
         likelihood.adapt(theta, 0)
         if likelihood.is_exact:
             optimum = self._climb(likelihood, theta, None, tolerance, True, self._limit)
+            if optimum.converged and not np.isnan(self._model.values[1:]).any():
+                # A classical fit should equal the classical table in every digit.
+                optimum = replace(optimum, totals=likelihood.totals(optimum.theta, 2))
         else:
             optimum, error = self._refine(likelihood, theta)
         totals = optimum.totals

@@ -44,6 +44,9 @@ class Likelihood(Protocol):
     def adapt(self, theta: Array, level: int) -> None:
         """Lay the integration rules for `theta`; a higher level is finer."""
 
+    def release(self) -> None:
+        """Stop reporting progress, and free what was kept only to save time."""
+
     def totals(self, theta: Array, order: int) -> Totals:
         """The weighted log-likelihood, with derivatives up to `order`."""
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,50 +26,50 @@ class Learnt:
     knots: list[float] = field(default_factory=list)
 
 
+def _standardise(mean: float, deviation: float, x: Array) -> Array:
+    return (x - mean) / deviation
+
+
 def _center(x: Array) -> Learnt:
-    mean = x.mean()
-    return Learnt(lambda new: new - mean)
+    return Learnt(partial(_standardise, x.mean(), 1.0))
 
 
 def _scale(x: Array) -> Learnt:
-    mean, deviation = x.mean(), x.std(ddof=1) or 1.0
-    return Learnt(lambda new: (new - mean) / deviation)
+    return Learnt(partial(_standardise, x.mean(), x.std(ddof=1) or 1.0))
 
 
 def _normal_score(x: Array) -> Learnt:
     return Learnt(score_map(x, None).score)
 
 
-def _basis(name: str, **preset: Any) -> Callable[..., Learnt]:
-    def learn(x: Array, *arguments: Any, **named: Any) -> Learnt:
-        sizes = {k: named.pop(k) for k in ("df", "degree") if k in named}
-        if any(
-            not 0 < n <= _MAX_COLUMNS or n % 1 for n in (*arguments, *sizes.values())
-        ):
-            raise ValueError("df and degree are small whole numbers")
-        options = preset | named | {key: int(n) for key, n in sizes.items()}
-        state: dict[str, Any] = {}
+def _expand(
+    name: str, arguments: list[int], options: dict[str, Any], x: Array
+) -> Array:
+    found = FORMULAIC[name](x, *arguments, **options)
+    columns = getattr(found, "__wrapped__", found)
+    if isinstance(columns, dict):
+        return np.array(list(columns.values()))
+    return np.asarray(columns).T
 
-        def apply(new: Array) -> Array:
-            found = FORMULAIC[name](new, *map(int, arguments), **options, _state=state)
-            columns = getattr(found, "__wrapped__", found)
-            if isinstance(columns, dict):
-                return np.array(list(columns.values()))
-            return np.asarray(columns).T
 
-        apply(x)
-        return Learnt(apply, list(state.get("knots", ())))
-
-    return learn
+def _basis(name: str, x: Array, /, *arguments: Any, **named: Any) -> Learnt:
+    sizes = {k: named.pop(k) for k in ("df", "degree") if k in named}
+    if any(not 0 < n <= _MAX_COLUMNS or n % 1 for n in (*arguments, *sizes.values())):
+        raise ValueError("df and degree are small whole numbers")
+    state: dict[str, Any] = {}
+    options = named | {key: int(n) for key, n in sizes.items()} | {"_state": state}
+    apply = partial(_expand, name, list(map(int, arguments)), options)
+    apply(x)
+    return Learnt(apply, list(state.get("knots", ())))
 
 
 TRANSFORMS: dict[str, Callable[..., Learnt]] = {
     "center": _center,
     "scale": _scale,
     "normal_score": _normal_score,
-    "poly": _basis("poly"),
+    "poly": partial(_basis, "poly"),
     # A missing value can lie beyond the values seen, so a spline must go on there.
-    "bs": _basis("bs", extrapolation="extend"),
-    "cr": _basis("cr"),
-    "ns": _basis("cr", constraints="center"),
+    "bs": partial(_basis, "bs", extrapolation="extend"),
+    "cr": partial(_basis, "cr"),
+    "ns": partial(_basis, "cr", constraints="center"),
 }

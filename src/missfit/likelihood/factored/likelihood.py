@@ -40,9 +40,9 @@ class FactoredLikelihood:
         probe: Probe | None = None,
         condition: bool = True,
         n_jobs: int | None = None,
-        tick: Callable[[], None] = lambda: None,
+        tick: Callable[[], None] | None = None,
     ) -> None:
-        self._model, self._n_jobs, self._tick = model, n_jobs, tick
+        self._model, self._n_jobs, self._tick = model, n_jobs, tick or _unobserved
         rows = rows or Completions(model.values, model.weights)
         missing = np.isnan(rows.values)
         roles = Roles(model, missing.any(axis=1), keep, probe, condition)
@@ -87,6 +87,12 @@ class FactoredLikelihood:
         adapt = partial(Partition.adapt, theta=theta, accuracy=accuracy)
         for _ in parallel_map(adapt, self._partitions, self._n_jobs):
             self._tick()
+
+    def release(self) -> None:
+        self._tick = _unobserved
+        for partition in self._partitions:
+            for piece in partition.pieces:
+                piece.kept = None
 
     def totals(self, theta: Array, order: int) -> Totals:
         tasks: list[Callable[[Array, int], Totals]] = []
@@ -147,6 +153,10 @@ class FactoredLikelihood:
             np.concatenate([part.values for part in parts], axis=1),
             np.concatenate([part.weights for part in parts]),
         )
+
+
+def _unobserved() -> None:
+    pass
 
 
 def _has_curves(model: BoundModel) -> bool:
