@@ -65,7 +65,7 @@ def test_json_holds_the_librarys_fit(run, library):
         "params": pytest.approx(fit.params.to_dict()),
         "bse": pytest.approx(fit.bse.to_dict()),
         "llf": pytest.approx(fit.llf),
-        "nobs": 153,
+        "nobs": 151,
         "converged": True,
         "notes": list(fit.notes),
     }

@@ -80,6 +80,7 @@ class Solution:
     totals: Totals
     converged: bool
     iterations: int
+    out_of_iterations: bool
     trace: list[tuple[int, float, float]]  # rule level, log-likelihood, decrement
     integration_error: float  # in standard errors; 0 if nothing was approximated
     sampled: bool
@@ -150,6 +151,7 @@ class _Search:
             totals,
             optimum.converged,
             self._iterations,
+            self._iterations >= self._limit,
             self._trace,
             error,
             likelihood.is_sampled,

@@ -59,10 +59,15 @@ class Fitted:
         solution = self.solution
         if self.curvature.failure or solution.converged:
             return self.curvature.failure
+        if solution.out_of_iterations:
+            cause = f"in {solution.iterations} iterations"
+            remedy = "Raise max_iterations, or simplify the model."
+        else:
+            cause = "(the search stalled)"
+            remedy = "Look for very large coefficients, and drop or merge those terms."
         return (
-            f"The fit did not converge in {solution.iterations} iterations, so these are "
-            "not the maximum likelihood estimates. Raise max_iterations, or simplify the "
-            "model."
+            f"The fit did not converge {cause}, so these are not the maximum likelihood "
+            f"estimates. {remedy}"
         )
 
     def variance(self, gradient: Array, direct: Array | None = None) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from missfit.model.expression import (
 
 _MAX_CROSSED = 11  # variables multiplied together, which gives 2**11 terms
 _DOT = re.compile(r"(?<![\w.)])\.(?![\w.])")
+_PLAIN = re.compile(r"[^\W\d_]\w*(\.[^\W\d]\w*)*")
 _ALIAS = re.compile(r"_name_(\d+)_")
 
 # A product of factors. Each factor's text is the name that its coefficients get.
@@ -86,6 +88,9 @@ def parse(text: str, others: tuple[str, ...] | None = None) -> Formula:
     names: list[str] = []
 
     def alias(name: str) -> str:
+        # One spelling for each name, so that `. - x` removes it however x is written.
+        if _PLAIN.fullmatch(name) and not keyword.iskeyword(name):
+            return name
         if name not in names:
             names.append(name)
         return f"_name_{names.index(name)}_"
