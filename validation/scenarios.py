@@ -112,7 +112,7 @@ def moments(shape):
 
 
 def skewed(shapes, outcome, rows):
-    """Covariates of these shapes, in standard deviations; their errors correlate 0.3."""
+    """Standardised covariates of these shapes, whose errors correlate 0.3."""
     names = [f"x{k + 1}" for k in range(len(shapes))]
 
     def draw(rows, rng):

@@ -65,7 +65,8 @@ def notes_on(fitted: Fitted, named_family: bool) -> list[str]:
     analysis, notes = model.equations[0], list(model.notes)
     if not named_family and analysis.family.categorical:
         notes.append(
-            f"The family of {analysis.variable!r} follows its column: {analysis.family.label}."
+            f"The family of {analysis.variable!r} follows its column: "
+            f"{analysis.family.label}."
         )
     automatic = [e for e in model.equations if e.source.origin == "covariate"]
     if automatic:
@@ -84,9 +85,9 @@ def notes_on(fitted: Fitted, named_family: bool) -> list[str]:
     notes += _notes_on_design(fitted)
     if solution.sampled or solution.integration_error > QUADRATURE_GOAL:
         notes.append(
-            f"Integrals are by {'Sobol points' if solution.sampled else 'quadrature'}; the "
-            f"last refinement moved the estimates by {solution.integration_error:.2g} "
-            "standard errors."
+            f"Integrals are by {'Sobol points' if solution.sampled else 'quadrature'}; "
+            "the last refinement moved the estimates by "
+            f"{solution.integration_error:.2g} standard errors."
         )
     if solution.draws:
         notes.append(
@@ -101,8 +102,9 @@ def _notes_on_design(fitted: Fitted) -> list[str]:
     notes, weights = [], fitted.model.weights[fitted.adding]
     if fitted.weighted:
         notes.append(
-            f"Sampling weights were scaled to mean 1: the largest is {weights.max():.3g}, and "
-            f"the effective size {weights.sum() ** 2 / (weights @ weights):,.0f}. llf is a "
+            "Sampling weights were scaled to mean 1: the largest is "
+            f"{weights.max():.3g}, and the effective size "
+            f"{weights.sum() ** 2 / (weights @ weights):,.0f}. llf is a "
             "pseudo-likelihood, so aic and bic are not given."
         )
     if fitted.design is not None and not fitted.robust:
@@ -111,7 +113,7 @@ def _notes_on_design(fitted: Fitted) -> list[str]:
         )
     elif fitted.design is not None and fitted.df < _FEW_CLUSTERS:
         notes.append(
-            f"The design has only {fitted.df:.0f} degrees of freedom, so robust standard "
-            "errors may be too small."
+            f"The design has only {fitted.df:.0f} degrees of freedom, so robust "
+            "standard errors may be too small."
         )
     return notes

@@ -101,7 +101,7 @@ def population_mean(fitted: Fitted, variable: str, by: str | None) -> Found:
 
 
 def marginal_effects(fitted: Fitted) -> Found:
-    """Each predictor's effect on the mean response, averaged over the completed rows."""
+    """Each predictor's effect on the mean response, averaged over completed rows."""
     model, analysis = fitted.model, fitted.model.equations[0]
     weights = model.weights / model.weights.sum()
     done: dict[tuple[str, float | None, float], Array] = {}
@@ -170,7 +170,8 @@ def _contrasts(
 def _position(model: BoundModel, name: str) -> int:
     if name not in model.position:
         raise ModelError(
-            f"{name!r} is not in the model, so the fit knows nothing of it. Add it as a "
+            f"{name!r} is not in the model, so the fit knows nothing of it. Add it as "
+            "a "
             "predictor." + suggestion(str(name), model.position)
         )
     return model.position[name]
@@ -183,15 +184,15 @@ def _grouping(model: BoundModel, by: str, target: int) -> int:
         equation and target not in model.equation_of
     ):
         raise ModelError(
-            f"{by!r} is modelled given {model.columns[target].name!r}, so it cannot group "
-            "that variable's mean. Group by a predictor."
+            f"{by!r} is modelled given {model.columns[target].name!r}, so it cannot "
+            "group that variable's mean. Group by a predictor."
         )
     discrete = equation is None or (
         equation.family.categorical and equation.known is None
     )
     if not (discrete and model.columns[group].has_at_most(_MAX_GROUPS)):
         raise ModelError(
-            f"by={by!r} must be a category with at most {_MAX_GROUPS} levels. Group its "
-            "values, or write it as C(x) in the formula."
+            f"by={by!r} must be a category with at most {_MAX_GROUPS} levels. Group "
+            "its values, or write it as C(x) in the formula."
         )
     return group

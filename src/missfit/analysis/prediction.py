@@ -114,9 +114,10 @@ def _read(model: BoundModel, new: Table) -> Array:
         name, equation = model.columns[k].name, model.equation_of.get(k)
         if equation is None and (lacking := has_gap & np.isnan(values[k])).any():
             raise DataError(
-                f"{name!r} is missing in {new.row_name(int(lacking.argmax()))} of the new "
-                "data, and has no equation because it was complete when the model was "
-                f"fitted. Fill it in, or refit with an equation such as '{name} ~ 1'."
+                f"{name!r} is missing in {new.row_name(int(lacking.argmax()))} of the "
+                "new data, and has no equation because it was complete when the model "
+                f"was fitted. Fill it in, or refit with an equation such as '{name} ~ "
+                "1'."
             )
         if equation is not None:
             trials = None if equation.known is None else values[equation.known]
@@ -127,9 +128,10 @@ def _read(model: BoundModel, new: Table) -> Array:
             )
             if bad.any():
                 raise DataError(
-                    f"{name!r} is {values[k, bad][0]:g} in {new.row_name(int(bad.argmax()))} "
-                    f"of the new data, which its {equation.family.name} family does not "
-                    "allow. Correct the value, or blank it."
+                    f"{name!r} is {values[k, bad][0]:g} in "
+                    f"{new.row_name(int(bad.argmax()))} of the new data, which its "
+                    f"{equation.family.name} family does not allow. Correct the value, "
+                    "or blank it."
                 )
     _check_terms(model, new, values)
     return values

@@ -148,7 +148,7 @@ class Fit(Estimates):
         return self._average(*found, "Average marginal effects")
 
     def mean(self, variable: str | None = None, by: str | None = None) -> Estimates:
-        """The population mean of a variable (by default the response), or proportions."""
+        """A variable's population mean or proportions; by default the response's."""
         variable = (
             self._fitted.model.equations[0].variable if variable is None else variable
         )
@@ -164,8 +164,8 @@ class Fit(Estimates):
         position = own[name] if name in own else parameters.position(str(name))
         if parameters.held[position] or not fitted.solution.converged:
             raise ModelError(
-                f"{name!r} is fixed, or the fit did not converge, so it has no profile. "
-                "Refit with it free."
+                f"{name!r} is fixed, or the fit did not converge, so it has no "
+                "profile. Refit with it free."
             )
         return Profile(fitted, position, alpha)
 

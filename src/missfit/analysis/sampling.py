@@ -45,7 +45,7 @@ def select(
     keep = np.ones(table.rows, dtype=bool) if subset is None else _subset(table, subset)
     filled = np.logical_or.reduce([column.seen for column in columns.values()])
 
-    # A row that will not be fitted may lack its design values; it then leaves the design.
+    # A row that is not fitted may lack its design values; it then leaves the design.
     placed, needed = np.ones(table.rows, dtype=bool), keep & filled
     sizes = sample.weights
     if weights is not None:
@@ -65,8 +65,8 @@ def select(
         return sample, None
     if are_counts and cluster is None:
         raise ModelError(
-            "Frequencies with strata= need cluster= too. Give it, or repeat each row as "
-            "often as its count."
+            "Frequencies with strata= need cluster= too. Give it, or repeat each row "
+            "as often as its count."
         )
 
     clusters, _, _ = _groups(table, cluster, "cluster", needed & keep)
@@ -129,9 +129,9 @@ def _weights(table: Table, given: Any, are_counts: bool, needed: Mask) -> Array:
     for problem, rows in problems.items():
         if rows.any():
             raise DataError(
-                f"The {'frequency' if are_counts else 'weight'} {name!r} is {problem} in "
-                f"{table.row_name(int(rows.argmax()))}. Correct it, or set it to 0 to "
-                "leave the row out."
+                f"The {'frequency' if are_counts else 'weight'} {name!r} is {problem} "
+                f"in {table.row_name(int(rows.argmax()))}. Correct it, or set it to 0 "
+                "to leave the row out."
             )
     return values
 
@@ -146,7 +146,8 @@ def _groups(
     if (lacking := needed & (codes < 0)).any():
         raise DataError(
             f"The {option} column {name!r} is missing in "
-            f"{table.row_name(int(lacking.argmax()))}. Fill it in, or leave such rows out."
+            f"{table.row_name(int(lacking.argmax()))}. Fill it in, or leave such rows "
+            "out."
         )
     return codes, list(map(str, labels)) if option == "strata" else [], name
 

@@ -52,7 +52,7 @@ def simulate(
         n, design = None, n
     table = Table(pd.DataFrame(index=range(1)) if design is None else design)
     count = table.rows if n is None and design is not None else n
-    if not (isinstance(count, Integral) and count > 0 and table.rows):
+    if not (isinstance(count, Integral) and int(count) > 0 and table.rows):
         raise ModelError(
             "Give n, a number of rows above 0, or a design table with rows."
         )
@@ -144,7 +144,8 @@ def _draw(
     if not usable:
         raise ModelError(
             f"The equation for {equation.variable!r} is undefined or overflows in some "
-            "rows. Check its parameters, and that its predictors suit terms such as log()."
+            "rows. Check its parameters, and that its predictors suit terms such as "
+            "log()."
         )
     return drawn if known is None else np.where(known > 0, drawn, np.nan)
 
@@ -200,7 +201,7 @@ class _Declared(Column):
 
 
 def _declared(equation: Equation, values: _Values) -> tuple[Family, Column]:
-    """The family with its levels, from its own or the parameters' names, and a column."""
+    """The family with levels, its own or from the parameters' names, and a column."""
     name, family = equation.variable, equation.family or Normal()
     if not isinstance(family, Categories) or equation.known:
         return family, Column(name, np.empty(0))
@@ -243,14 +244,14 @@ def _given_columns(
     for name in dict.fromkeys(name for name in names if name not in modelled):
         if name not in table.names:
             raise ModelError(
-                f"{name!r} has no equation and is not in design=. Add an equation such as "
-                f"'{name} ~ 1', or give its values in a design table."
+                f"{name!r} has no equation and is not in design=. Add an equation such "
+                f"as '{name} ~ 1', or give its values in a design table."
             )
         column = read_column(table, name)
         if not column.seen.all():
             raise DataError(
-                f"{name!r} is missing in {table.row_name(int(column.seen.argmin()))} of the "
-                "design. Fill it in, or give it an equation."
+                f"{name!r} is missing in {table.row_name(int(column.seen.argmin()))} "
+                "of the design. Fill it in, or give it an equation."
             )
         columns[name] = column.take(rows)
     return columns

@@ -111,7 +111,7 @@ class Table:
                 "duplicates."
             )
         if isinstance(self._frame, pd.DataFrame):
-            return self._frame[self._frame.columns[positions[0]]]  # type: ignore[no-any-return]
+            return self._frame[self._frame.columns[positions[0]]]
         column = self._frame.get_column(name)
         if column.dtype == nw.Categorical and self._frame.implementation.is_polars():
             column = column.cast(nw.String)  # its order is an accident of loading
@@ -167,7 +167,7 @@ class Table:
         if isinstance(dtype, pd.CategoricalDtype):
             codes = series.cat.codes.to_numpy()
             numeric = dtype.categories.dtype.kind in "iuf"
-            levels = tuple(map(float if numeric else str, dtype.categories))
+            levels = tuple(float(x) if numeric else str(x) for x in dtype.categories)
             values = np.where(codes < 0, np.nan, codes)
             return Column(name, values, levels, bool(dtype.ordered))
         if is_numeric_dtype(dtype) and dtype.kind != "c":

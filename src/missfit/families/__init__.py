@@ -53,4 +53,5 @@ def as_family(family: str | Family) -> Family:
         raise ModelError(
             f"The {name} family has only the {own_link} link, not {link!r}."
         )
-    return kind()
+    found: Family = kind()
+    return found

@@ -6,8 +6,9 @@ A slot may take K values per case, at the nodes of an integral. Arrays of shape
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -22,11 +23,7 @@ class Design:
         raise NotImplementedError
 
     def dot(self, coefficients: Array) -> Array:
-        (base, _), *moving = self.parts()
-        eta = coefficients @ base
-        for matrix, factor in moving:
-            eta = eta + (coefficients @ matrix) * factor
-        return eta
+        return _combined((coefficients @ m, factor) for m, factor in self.parts())
 
     def pull(self, values: Array) -> Array:
         """The sum over cases and nodes of the design times `values`."""
@@ -45,11 +42,7 @@ class Design:
 
     def dense(self) -> Array:
         """Shape (p, K, N), where K is 1 if the design is the same at every node."""
-        (base, _), *moving = self.parts()
-        dense = base[:, None]
-        for matrix, factor in moving:
-            dense = dense + matrix[:, None] * factor
-        return dense
+        return _combined((m[:, None], factor) for m, factor in self.parts())
 
 
 @dataclass(frozen=True)
@@ -122,6 +115,10 @@ class Sparse(Design):
             for q, w in other._entries()
         )
         return np.reshape(total, shape)
+
+
+def _combined(parts: Iterable[Part]) -> Array:
+    return reduce(np.add, (m if factor is None else m * factor for m, factor in parts))
 
 
 def _per_case(values: Array, *factors: Array | None) -> Array:

@@ -78,7 +78,7 @@ class Flexible(Family):
         return replace(self, learnt=score_map(column.observed, own))
 
     def prepare(self, y: Array, known: Array | None) -> Response:
-        """An atom needs h at the ends of its interval; other values, h and its slope."""
+        """An atom needs h at its interval's ends; other values, h and its slope."""
         shape = self.map
         atoms, which = shape.atoms_among(y)
         upper, lower = shape.upper[which], shape.lower[which]

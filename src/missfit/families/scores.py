@@ -41,7 +41,8 @@ class ScoreMap:
     @cached_property
     def atom_mass(self) -> Array:
         left = ndtr(self.upper) - ndtr(self.lower)
-        return np.where(self.lower > 0, ndtr(-self.lower) - ndtr(-self.upper), left)
+        right = ndtr(-self.lower) - ndtr(-self.upper)
+        return np.asarray(np.where(self.lower > 0, right, left))
 
     def atoms_among(self, x: Array) -> tuple[Index, Index]:
         """The positions of the values that are atoms, and which atom each is."""
@@ -138,7 +139,7 @@ def score_map(observed: Array, counts: Array | None) -> ScoreMap:
 def _choose_cuts(edges: Array, below: Array, is_atom: Mask) -> list[int]:
     """The edges between values that get a cut point: the atoms', and an even grid."""
     rows = below[-1]
-    cuts = list(np.flatnonzero(is_atom[:-1] | is_atom[1:]) + 1)
+    cuts: list[int] = (np.flatnonzero(is_atom[:-1] | is_atom[1:]) + 1).tolist()
     spacing = 2 * rows ** (-1 / 7)
     for target in sorted(np.arange(-12, 13) * spacing, key=abs):
         j = int(np.abs(edges[1:-1] - target).argmin()) + 1

@@ -33,7 +33,7 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     size, notes, failure = len(solution.theta), [], None
     unknown = parameters.space.at_limit(solution.theta)
     notes += [_limit_note(e, unknown) for e in model.equations if unknown[e.span].any()]
-    held = [np.eye(size)[:, unknown]]
+    held: list[Array] = [np.eye(size)[:, unknown]]
     for equation in model.equations:
         directions = _unbounded_directions(model, equation, totals.complete)
         if not directions.shape[1]:
@@ -44,13 +44,14 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
         names = _names(model, affected, equation)
         if equation is model.equations[0]:
             failure = (
-                f"Separation: {names} can predict {equation.variable!r} perfectly, so the "
-                "estimates run to infinity. Merge levels, or drop the term."
+                f"Separation: {names} can predict {equation.variable!r} perfectly, so "
+                "the estimates run to infinity. Merge levels, or drop the term."
             )
         else:
             notes.append(
-                f"In the equation for {equation.variable!r}, {names} reach the boundary: "
-                "some values are never seen in a group, and get probability 0 there."
+                f"In the equation for {equation.variable!r}, {names} reach the "
+                "boundary: some values are never seen in a group, and get probability "
+                "0 there."
             )
 
     basis = parameters.space.directions(np.hstack(held))
@@ -68,16 +69,16 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     names = _names(model, _involved(model, directions[:, :1], 0.2))
     if flat.any() and solution.converged and failure is None:
         raise NotIdentifiedError(
-            f"The data cannot determine {names}: the likelihood is flat there, because the "
-            "values that would show it are missing. Drop a term, merge levels, or fix one "
-            "of these parameters."
+            f"The data cannot determine {names}: the likelihood is flat there, because "
+            "the values that would show it are missing. Drop a term, merge levels, or "
+            "fix one of these parameters."
         )
     if flat.any():
         unknown = unknown | _involved(model, directions[:, flat])
     else:
         notes.append(
-            f"Over {1 - _WEAKLY_OBSERVED:.1%} of the information on a combination of {names} "
-            "is missing, so those estimates rest on the form of the model."
+            f"Over {1 - _WEAKLY_OBSERVED:.1%} of the information on a combination of "
+            f"{names} is missing, so those estimates rest on the form of the model."
         )
     inverse = (directions[:, ~flat] / shares[~flat]) @ directions[:, ~flat].T
     return Curvature(inverse, basis, unknown, notes, failure)
@@ -88,9 +89,9 @@ def _limit_note(equation: BoundEquation, at_limit: Mask) -> str:
     shape = next(shape for shape, place in shapes if at_limit[place].any())
     if shape.at_limit is None:
         raise NotIdentifiedError(
-            f"The predictors of {equation.variable!r} fit it exactly in the rows that have "
-            f"them all ({equation.source.formula}), so its variance cannot be estimated. "
-            "Drop a collinear variable, or use fewer terms."
+            f"The predictors of {equation.variable!r} fit it exactly in the rows that "
+            f"have them all ({equation.source.formula}), so its variance cannot be "
+            "estimated. Drop a collinear variable, or use fewer terms."
         )
     return f"{shape.name}({equation.variable}) has no upper bound: {shape.at_limit}."
 
@@ -98,19 +99,19 @@ def _limit_note(equation: BoundEquation, at_limit: Mask) -> str:
 def _unbounded_directions(
     model: BoundModel, equation: BoundEquation, complete: Array
 ) -> Array:
-    """Directions in which even complete data would say nothing of a linear predictor."""
+    """Directions in which even complete data say nothing of a linear predictor."""
     size = len(complete)
     if not equation.family.separable:
         return np.empty((size, 0))
     means = equation.places[: len(equation.family.mean_labels)]
     outside = np.ones(size, dtype=bool)
     outside[means[0].start : means[-1].stop] = outside[equation.cuts] = False
-    own = np.eye(size)[:, ~outside]
+    own: Array = np.eye(size)[:, ~outside]
     if model.parameters.constrained[~outside].any():
         own = model.parameters.space.directions(np.eye(size)[:, outside])
     values, vectors = np.linalg.eigh(own.T @ complete @ own)
     small = values < 0.01
-    directions = own @ vectors[:, small]
+    directions: Array = own @ vectors[:, small]
     if not small.any():
         return directions
     features = np.nan_to_num(model.observed_features[equation.features[0]])

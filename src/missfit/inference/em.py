@@ -55,7 +55,7 @@ def expectation_maximisation(
     space = model.parameters.space
     if draws is not None:
         tolerance = max(tolerance, MONTE_CARLO_TOLERANCE)
-    curvature = np.empty(0)
+    curvature: Array = np.empty(0)
     for iteration in range(max_iterations + 1):
         # The information only measures the distance left, so it need not be fresh.
         totals = likelihood.totals(theta, 1 if iteration % 10 else 2)
@@ -79,7 +79,7 @@ def expectation_maximisation(
 
 
 def _maximised(model: BoundModel, completions: Completions, theta: Array) -> Array:
-    """The M-step. With nothing missing, the engine is the weighted regression fitter."""
+    """The M-step. With no gaps, the engine is the weighted regression fitter."""
     complete = FactoredLikelihood(model, completions)
     complete.adapt(theta, 0)
     space = model.parameters.space

@@ -142,9 +142,9 @@ class _Search:
         totals = optimum.totals
         if not np.isfinite(totals.value + totals.information.sum()):
             raise NotIdentifiedError(
-                "The model gives the data no chance at its starting values, so the search "
-                "cannot begin. Check fixed values and offsets, and that the families suit "
-                "the columns."
+                "The model gives the data no chance at its starting values, so the "
+                "search cannot begin. Check fixed values and offsets, and that the "
+                "families suit the columns."
             )
         return Solution(
             optimum.theta,
@@ -189,7 +189,7 @@ class _Search:
         ), error
 
     def _pull(self, likelihood: Likelihood, before: Optimum) -> tuple[float, float]:
-        """How far the new rule moves the analysis's estimates, and the log-likelihood."""
+        """How far the new rule moves the analysis, and the log-likelihood."""
         totals = likelihood.totals(before.theta, 1)
         if not np.isfinite(totals.gradient.sum() + before.curvature.sum()):
             return np.inf, np.inf

@@ -54,7 +54,7 @@ class Expectation:
         )
 
     def gradient(self, weights: Array) -> Array:
-        """Of the weighted sum over rows, shape (Q, P); `weights` is (rows,) or (Q, rows)."""
+        """Of the sum over rows, shape (Q, P); `weights` is (rows,) or (Q, rows)."""
         weights = np.broadcast_to(weights, self.values.shape)
         merged = np.array([np.bincount(self._unit, own) for own in weights])
         total = np.zeros((len(weights), len(self._theta)))

@@ -38,16 +38,17 @@ class Fitted:
         self.theta = solution.theta
         self.curvature = examine(model, solution)
         self.robust = cov == "robust" or (cov is None and design is not None)
-        self.adding = ~np.isnan(model.values[list(model.equation_of)]).all(axis=0)
+        gaps = np.isnan(model.values[list(model.equation_of)])
+        self.adding = np.asarray(~gaps.all(axis=0))
         self.df, self.correction = math.inf, 1.0
         self._inflation = np.ones(len(self.theta))
         if self.robust and design is not None:
             self.df = design.degrees_of_freedom(model.rows[self.adding])
             if self.df < 1:
                 raise DataError(
-                    "The rows used lie in one cluster of each stratum, so the variation "
-                    "between clusters cannot be estimated. Widen the subset, or use finer "
-                    "clusters."
+                    "The rows used lie in one cluster of each stratum, so the "
+                    "variation between clusters cannot be estimated. Widen the subset, "
+                    "or use finer clusters."
                 )
         elif cov is None:
             self._correct_for_sample_size()
@@ -66,8 +67,8 @@ class Fitted:
             cause = "(the search stalled)"
             remedy = "Look for very large coefficients, and drop or merge those terms."
         return (
-            f"The fit did not converge {cause}, so these are not the maximum likelihood "
-            f"estimates. {remedy}"
+            f"The fit did not converge {cause}, so these are not the maximum "
+            f"likelihood estimates. {remedy}"
         )
 
     def variance(self, gradient: Array, direct: Array | None = None) -> Array:
@@ -128,7 +129,7 @@ class Fitted:
             )
 
     def _correct_for_sample_size(self) -> None:
-        """Least squares' n / (n - p) and t distribution, over the rows with a response."""
+        """Least squares' n / (n - p) and t, over the rows that have a response."""
         model, analysis = self.model, self.model.equations[0]
         constant = analysis.source.precision is None
         if not (isinstance(analysis.family, Normal | Lognormal) and constant):

@@ -16,6 +16,7 @@ from missfit.inference.hypotheses import Test
 from missfit.inference.profile import restricted
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.parameters import Parameters
+from missfit.numerics.arrays import Array
 
 _NAME = "Likelihood-ratio test"
 
@@ -53,11 +54,12 @@ def _check_same_data(first: BoundModel, second: BoundModel) -> None:
     own, other = first.equations[0], second.equations[0]
     if (own.variable, own.family) != (other.variable, other.family):
         raise ModelError(
-            f"The fits model {own.variable!r} as {own.family.label} and {other.variable!r} "
-            f"as {other.family.label}. Compare fits with one response and one family."
+            f"The fits model {own.variable!r} as {own.family.label} and "
+            f"{other.variable!r} as {other.family.label}. Compare fits with one "
+            "response and one family."
         )
 
-    def summary(model: BoundModel, name: str) -> list[float]:
+    def summary(model: BoundModel, name: str) -> list[float | Array]:
         seen = model.columns[model.position[own.variable]].seen
         column = model.columns[model.position[name]]
         rows = seen & column.seen
@@ -71,8 +73,9 @@ def _check_same_data(first: BoundModel, second: BoundModel) -> None:
             summary(first, name), summary(second, name), rtol=1e-10, atol=0
         ):
             raise ModelError(
-                f"The fits use different rows or values of {name!r}, so their likelihoods "
-                "cannot be compared. Fit both to the same data, with cases='all'."
+                f"The fits use different rows or values of {name!r}, so their "
+                "likelihoods cannot be compared. Fit both to the same data, with "
+                "cases='all'."
             )
 
 
@@ -87,7 +90,7 @@ def _coefficients(equation: BoundEquation) -> dict[str, float | None]:
 
 
 def _as_constraints(large: BoundModel, small: BoundModel) -> Parameters | None:
-    """The larger model's parameters, held to the smaller; None if names do not show how."""
+    """The larger's parameters, held to the smaller; None if names do not show how."""
     own, other = large.parameters, small.parameters
     fixed = {**own.fixed, **other.fixed}
     within = {equation.variable: equation for equation in large.equations}

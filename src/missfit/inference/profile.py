@@ -52,8 +52,8 @@ def restricted(
     if not converged:
         held = ", ".join(f"{name} = {x:g}" for name, x in parameters.fixed.items())
         raise NotIdentifiedError(
-            f"The refit with {held or 'the constraints'} did not converge. Use wald_test "
-            "or conf_int, or simplify the model."
+            f"The refit with {held or 'the constraints'} did not converge. Use "
+            "wald_test or conf_int, or simplify the model."
         )
     return max(2 * (top - value), 0.0), theta
 
@@ -117,8 +117,9 @@ class Profile:
 
     def __repr__(self) -> str:
         return (
-            f"{printable(self.name)} = {number(self.estimate)}; {100 * (1 - self._alpha):g}% "
-            f"profile likelihood interval {number(self.lower)} to {number(self.upper)}"
+            f"{printable(self.name)} = {number(self.estimate)}; "
+            f"{100 * (1 - self._alpha):g}% profile likelihood interval "
+            f"{number(self.lower)} to {number(self.upper)}"
         )
 
     def _natural(self, value: float) -> float:

@@ -18,7 +18,7 @@ _RIDGE = 0.02
 
 def starting_values(model: BoundModel) -> Array:
     parameters = model.parameters
-    theta = np.zeros(len(parameters.names))
+    theta: Array = np.zeros(len(parameters.names))
     plain, regressions = [], []
     for equation in model.equations:
         simple = equation.known is None and equation.source.precision is None
@@ -52,7 +52,7 @@ def _available_cases(
     rows = np.flatnonzero(whole if enough else column.seen)
     weights = model.weights[rows]
     if enough and equation.family.n_cuts and not equation.family.categorical:
-        # A flexible variable's cut points need every row; the incomplete ones count little.
+        # Flexible cut points need every row; the incomplete ones count little.
         rows = np.flatnonzero(column.seen)
         weights = model.weights[rows] * np.where(whole[rows], 1, 0.05)
     features = np.nan_to_num(model.observed_features.take(rows, axis=1), copy=False)

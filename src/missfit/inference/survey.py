@@ -16,8 +16,8 @@ from missfit.numerics.arrays import Array, Index
 class SurveyDesign:
     """Integer codes for the `rows` of the table that are in the design.
 
-    `strata` indexes its labels. Clusters are nested: one code in two strata means two clusters. With no
-    `cluster` each row is its own, and with no `strata` there is one.
+    `strata` indexes its labels. Clusters are nested: one code in two strata means two
+    clusters. With no `cluster` each row is its own, and with no `strata` there is one.
     """
 
     cluster: Index | None

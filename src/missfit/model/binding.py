@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from missfit.data.table import Column
 from missfit.errors import DataError, LimitError
 from missfit.families import Family
 from missfit.model import checks
@@ -73,7 +74,7 @@ def bind(
     return _Binder(model, equations, sample, notes).bound()
 
 
-def _codes(column: checks.Column) -> list[float]:
+def _codes(column: Column) -> list[float]:
     return [] if column.levels is None else column.distinct.tolist()
 
 
@@ -101,8 +102,8 @@ def _restricted(
     keep = np.logical_and.reduce([sample.columns[name].seen for name in names])
     if not keep.any():
         raise DataError(
-            f"No row has all of {', '.join(map(repr, names))}, so a complete-case fit is "
-            "unavailable. Use cases='all'."
+            f"No row has all of {', '.join(map(repr, names))}, so a complete-case fit "
+            "is unavailable. Use cases='all'."
         )
     notes.append(f"cases={cases!r} left out {sample.count(~keep)} rows. {_BIAS[cases]}")
     return sample.take(keep)
@@ -251,7 +252,7 @@ class _Binder:
         return np.array([self._index[c.feature] for c in coefficients], dtype=np.intp)
 
     def _estimable(self, equation: Equation, slots: list[Slot]) -> list[Slot]:
-        """Refuse dependent terms, but drop those that an automatic equation can spare."""
+        """Refuse dependent terms, but drop those an automatic equation can spare."""
         seen = self._sample.columns[equation.variable].seen
         spared: set[Coefficient] = set()
         for slot in slots[:2] if equation.precision else slots[:1]:

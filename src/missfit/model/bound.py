@@ -57,8 +57,9 @@ def slots_of(equation: Equation, family: Family, factors: Factors) -> list[Slot]
     if equation.precision is not None:
         if not family.shapes:
             raise ModelError(
-                f"The {family.name} family has no precision, so phi({name}) cannot have "
-                "an equation. Remove it, or choose a family such as normal or negbin."
+                f"The {family.name} family has no precision, so phi({name}) cannot "
+                "have an equation. Remove it, or choose a family such as normal or "
+                "negbin."
             )
         slots[1] = Slot(f"phi({name})", factors.coefficients(equation.precision))
     return slots
@@ -79,7 +80,7 @@ class FeatureSet:
     def evaluate(self, values: Values, size: int, which: Index | None = None) -> Array:
         """Standardised values, shape (features, size)."""
         which = np.arange(len(self.items)) if which is None else which
-        matrix = evaluate([self.items[k] for k in which], values, size)
+        matrix = evaluate([self.items[k] for k in which.tolist()], values, size)
         matrix -= self.centre[which, None]
         matrix /= self.scale[which, None]
         return matrix

@@ -34,8 +34,8 @@ def check_columns(sample: Sample, names: Collection[str], where: str = "") -> No
             raise _undefined(column.name, sample.row_name(np.isinf(column.values)))
         if reason := no_variation(column):
             raise DataError(
-                f"{column.name!r} {reason}{where}. Remove it from the model, or add rows "
-                "in which it takes other values."
+                f"{column.name!r} {reason}{where}. Remove it from the model, or add "
+                "rows in which it takes other values."
             )
         if column.levels is not None:
             check_level_count(column)
@@ -46,7 +46,7 @@ def check_factor(factor: Factor, sample: Sample) -> None:
         return
     inputs = [sample.columns[name] for name in factor.expression.names]
     found = factor.evaluate({column.name: column.values for column in inputs})
-    bad = ~np.isfinite(np.atleast_2d(found)).all(axis=0)
+    bad = np.asarray(~np.isfinite(np.atleast_2d(found)).all(axis=0))
     for column in inputs:
         bad &= column.seen
     if bad.any():
@@ -82,8 +82,8 @@ def bind_family(equation: Equation, sample: Sample, is_predictor: bool) -> Famil
         if given.levels is not None or bad.any():
             raise DataError(
                 f"{given.name!r} must be a number above 0 wherever {column.name!r} is "
-                f"used, and is not in {sample.row_name(bad)}. Correct it, or leave such "
-                "rows out with subset=."
+                f"used, and is not in {sample.row_name(bad)}. Correct it, or leave "
+                "such rows out with subset=."
             )
         known = given.values
     bad = family.invalid(column.values, known) & column.seen
@@ -104,12 +104,13 @@ def check_completions(
         return
     listed = family.support(column.observed, column.observed)
     for factor in factors:
-        if factor.codes is not None and factor.expression.column == column.name:
-            if listed is None or not np.isin(listed[0], factor.codes).all():
-                raise ModelError(
-                    f"{factor.name} treats {column.name!r} as categories, which its "
-                    f"{family.name} family does not. Choose multinomial or ordinal."
-                )
+        if factor.codes is None or factor.expression.column != column.name:
+            continue
+        if listed is None or not np.isin(listed[0], factor.codes).all():
+            raise ModelError(
+                f"{factor.name} treats {column.name!r} as categories, which its "
+                f"{family.name} family does not. Choose multinomial or ordinal."
+            )
     if isinstance(family, Normal | StudentT):
         failing = undefined_within(column, [f.expression for f in factors], 3)
         if failing is not None:
@@ -139,8 +140,8 @@ def check_information(
             raise NotIdentifiedError(
                 f"{response.name!r} and {other.name!r} are never observed in the same "
                 f"row ({rows} and {sample.count(other.seen)} rows each), so the data "
-                "cannot determine their association. Drop one of them, or add rows that "
-                "have both."
+                "cannot determine their association. Drop one of them, or add rows "
+                "that have both."
             )
 
 

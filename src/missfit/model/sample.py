@@ -92,7 +92,7 @@ def read_columns(
 
 
 def _any_seen(columns: dict[str, Column]) -> Mask:
-    return np.logical_or.reduce([column.seen for column in columns.values()])  # type: ignore[no-any-return]
+    return np.asarray(np.any([column.seen for column in columns.values()], axis=0))
 
 
 def _derive(expression: Expression, table: Table) -> Column:

@@ -125,9 +125,9 @@ def check_level_count(column: Column) -> None:
     levels, rows = len(column.distinct), len(column.observed)
     if levels > 20 and levels > rows / 2:
         raise DataError(
-            f"{column.name!r} has {levels} different values in {rows} rows, so it looks "
-            "like an identifier, a date or free text, not a category. Leave it out, "
-            "convert it to numbers, or group its values."
+            f"{column.name!r} has {levels} different values in {rows} rows, so it "
+            "looks like an identifier, a date or free text, not a category. Leave it "
+            "out, convert it to numbers, or group its values."
         )
     if levels > MAX_LEVELS:
         raise LimitError(

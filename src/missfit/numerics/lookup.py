@@ -45,7 +45,7 @@ class Polyline:
 
     @cached_property
     def _piece_of_cell(self) -> Index:
-        """-1 for a cell in which two pieces meet, and for the two that take overflow."""
+        """-1 for a cell where pieces meet, and for the two that take overflow."""
         corners = np.bincount(self._cell(self._x[1:-1]), minlength=_CELLS + 1)
         pieces = np.where(corners > 0, -1, np.cumsum(corners))
         pieces[[0, -1]] = -1

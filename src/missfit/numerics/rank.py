@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
-from missfit.numerics.arrays import Array, Index
+from missfit.numerics.arrays import Array, Index, Mask
 
 # The share of a variable's variance that the others must leave unexplained.
 _LEAST_UNEXPLAINED = 1e-12
@@ -40,7 +40,7 @@ def dependent_sets(matrix: Array, constant: bool = True) -> Iterator[Index]:
                 yield members[inner]
 
 
-def _never_varies(matrix: Array) -> Array:
+def _never_varies(matrix: Array) -> Mask:
     return np.asarray(np.fmax.reduce(matrix, axis=1) == np.fmin.reduce(matrix, axis=1))
 
 

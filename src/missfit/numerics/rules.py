@@ -46,7 +46,7 @@ def sobol_rule(dimension: int, power: int, keys: Array) -> tuple[Array, Array]:
     """2**power Sobol points, shifted digitally by each key; shapes (d, K, n), (K, n).
 
     A different shift for each row makes the rows' errors cancel, not add. The points
-    are wider than the normal, with heavier tails, so that no importance weight is large.
+    are wider than the normal, with heavier tails, so no importance weight is large.
     """
     primes = np.sqrt(np.arange(dimension) * 2.0 + 2.1)
     shifts = (np.outer(1009 * primes, keys) % 1 * 2**_BITS).astype(np.int64)

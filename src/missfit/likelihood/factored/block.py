@@ -1,4 +1,4 @@
-"""A block of completions of rows of one kind, with all that does not depend on theta."""
+"""Completions of rows of one kind, with all that does not depend on theta."""
 
 from __future__ import annotations
 
@@ -177,7 +177,8 @@ class Block:
             if changed and roles.probe and roles.probe.change:
                 moved = roles.probe.change(moved)
             after = model.features.evaluate(moved, len(self.nodes), np.array([feature]))
-            return np.nan_to_num(after[0] - features[feature], posinf=0, neginf=0)
+            rise: Array = after[0] - features[feature]
+            return np.nan_to_num(rise, posinf=0, neginf=0)
 
         by_slot: dict[int, Sequence[Loading]] = {}
         for slot, own in enumerate(equation.features):

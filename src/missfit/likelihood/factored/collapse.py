@@ -109,7 +109,7 @@ def independent_directions(spread: Spread, gradients: Iterable[Array]) -> list[A
 def lay_nodes(
     regressions: Sequence[Regression], theta: Array, shape: tuple[int, int], rung: int
 ) -> tuple[Array, Array]:
-    """Nodes (D, K, N) at the posterior mode of t, and log weights that hold its prior."""
+    """Nodes (D, K, N) at the posterior mode of t, and log weights with its prior."""
     mode, root = _mode(regressions, theta, shape)
     standard, log_weights = standard_rule(shape[0], rung)
     nodes = solve_upper(root, standard[:, :, None])
@@ -126,7 +126,8 @@ def _mode(
     """Damped Newton steps; also returns the Cholesky factor of the curvature."""
     terms = []
     for regression in regressions:
-        slots, slopes = [], {}
+        slots: list[Array] = []
+        slopes = {}
         for j, design in enumerate(regression.designs):
             coefficients = theta[regression.places[j]]
             if isinstance(design, Moving):

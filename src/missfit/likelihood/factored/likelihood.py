@@ -45,9 +45,9 @@ class FactoredLikelihood:
         self._model, self._n_jobs, self._tick = model, n_jobs, tick or _unobserved
         rows = rows or Completions(model.values, model.weights)
         missing = np.isnan(rows.values)
-        roles = Roles(model, missing.any(axis=1), keep, probe, condition)
+        roles = Roles(model, np.asarray(missing.any(axis=1)), keep, probe, condition)
         values, weights, self._unit = _merged(rows)
-        keys = np.zeros(len(weights))
+        keys: Array = np.zeros(len(weights))
         if any(missing[e.response].any() for e in roles.others) or _has_curves(model):
             # In this order, and with these keys, the nodes do not depend on row order.
             keys = _keys(model, values)
@@ -175,7 +175,8 @@ def _merged(rows: Completions) -> tuple[Array, Array, Index]:
         own = np.unique(row, return_inverse=True)[1]
         codes = np.unique(codes * (own.max() + 1) + own, return_inverse=True)[1]
     first, unit = distinct_columns([codes])
-    return rows.values.take(first, axis=1), np.bincount(unit, rows.weights), unit
+    weights = np.bincount(unit, rows.weights).astype(float)
+    return rows.values.take(first, axis=1), weights, unit
 
 
 def _keys(model: BoundModel, values: Array) -> Array:

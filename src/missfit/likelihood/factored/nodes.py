@@ -94,7 +94,7 @@ class Layout:
         self._sobol = (self._dimension > GAUSS_DIMENSIONS) | (
             (self._dimension > 1) & self._integrated[uneven].any(axis=0)
         )
-        # A row that stands for many has no others to cancel its error: double its points.
+        # A row that stands for many has no others to cancel its error.
         doublings = np.clip(0.75 * np.log2(rows.weights), 0, 6)
         self._extra = np.rint(doublings * self._sobol).astype(np.intp)
         self._thinned = (self._dimension > 0) | listed[sizes > _LONG_LIST].any(axis=0)
@@ -231,7 +231,7 @@ class Layout:
     def _completed(
         self, cells: Nodes, which: Index, owner: Index, points: Array
     ) -> Nodes:
-        """The cells `owner`, with their variables `which` (d, cells) set to `points`."""
+        """The cells `owner`, their variables `which` (d, cells) set to `points`."""
         nodes = cells.take(owner)
         for variables, line in zip(which, points, strict=True):
             present = np.unique(variables)
@@ -246,7 +246,7 @@ class Layout:
                 nodes.log_weight[own] += log_slope
         return nodes
 
-    def _check_size(self, count: float) -> None:
+    def _check_size(self, count: float | Array) -> None:
         if count > MAX_NODES:
             columns = self._rows.roles.model.columns
             names = ", ".join(repr(columns[k].name) for k in self._variables)

@@ -115,7 +115,7 @@ class NormalDensity:
         if spread is not None:
             inner = self.residuals[:, : system.inner]
             cross = np.tensordot(inner * self.precisions[:, None], spread.dense(), 1)
-            for k in np.flatnonzero(system.feature < system.inner):
+            for k in np.flatnonzero(system.feature < system.inner).tolist():
                 scores[k] += cross[system.equation[k], system.feature[k]]
             scores[count:] -= 0.5 * np.einsum("ej,ejn->en", inner, cross)[:, None]
         return scores

@@ -121,7 +121,7 @@ class Plan:
                 listed = self.outer[[*e.parents, e.response]].any(axis=0)
                 self.static[k] = used & listed & ~moving[k]
                 self.seen[k] = used & ~listed & ~moving[k]
-        has_outer = self.outer.any(axis=0)
+        has_outer = np.asarray(self.outer.any(axis=0))
         joint = active[sorted(roles.joint)].any(axis=0)
         self.in_blocks = joint | has_outer | (roles.probe is not None)
 
@@ -142,7 +142,7 @@ class Plan:
 
 
 def distinct_columns(rows: Sequence[Index | Mask]) -> tuple[Index, Index]:
-    """One example of each distinct column of small integers, and each column's label."""
+    """One of each distinct column of small integers, and each column's label."""
     label = np.zeros(len(rows[0]), dtype=np.intp)
     for row in rows:
         if row.any():

@@ -54,8 +54,8 @@ class Posterior:
             self.log_terms += value
 
         self.directions: list[Array] = []
-        self.nodes = np.empty((0, 1, len(block.nodes)))
-        self._node_shares = np.ones((1, len(block.nodes)))
+        self.nodes: Array = np.empty((0, 1, len(block.nodes)))
+        self._node_shares: Array = np.ones((1, len(block.nodes)))
         self._moving: list[Regression] = []
         if self._spread is not None and block.kind.dimension:
             self._collapse(self._spread, rung)
@@ -235,7 +235,7 @@ class Posterior:
         total[own] -= remainder.quadratic_covariance(slopes, means, weights)
 
     def _subtract_between(self, total: Array, weights: Array) -> None:
-        """The variance of the score from node to node: over t, then over completions."""
+        """The score's variance from node to node: over t, then over completions."""
         block = self.block
         if not (self.directions or block.kind.has_outer):
             return
