@@ -59,14 +59,12 @@ def _check_same_data(first: BoundModel, second: BoundModel) -> None:
             "response and one family."
         )
 
-    def summary(model: BoundModel, name: str) -> list[float | Array]:
+    def summary(model: BoundModel, name: str) -> Array:
         seen = model.columns[model.position[own.variable]].seen
         column = model.columns[model.position[name]]
         rows = seen & column.seen
-        return [
-            model.weights[rows].sum(),
-            model.weights[rows] @ column.values[rows] ** 2,
-        ]
+        weights = model.weights[rows]
+        return np.array([weights.sum(), weights @ column.values[rows] ** 2])
 
     for name in first.position:
         if name in second.position and not np.allclose(
