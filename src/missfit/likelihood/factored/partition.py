@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,9 +17,14 @@ from missfit.likelihood.factored.plan import Kind
 from missfit.likelihood.factored.posterior import Posterior
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Totals
-from missfit.numerics.rules import run_starts, rung_count, standard_rule
+from missfit.numerics.rules import (
+    GAUSS_DIMENSIONS,
+    run_starts,
+    rung_count,
+    standard_rule,
+)
 
-_ELEMENTS = 3_000_000  # in a block's largest array
+_ELEMENTS = 1_500_000  # in a block's largest array
 _SEARCH_RUNG = 1  # enough to tell which completions matter
 
 
@@ -26,15 +32,30 @@ _SEARCH_RUNG = 1  # enough to tell which completions matter
 class Piece:
     """A block, or the means to make it again where memory does not allow keeping it."""
 
-    make: Callable[[], Block]
-    kept: Block | None = None
+    rows: Rows
+    nodes: Nodes
+    kind: Kind
     rung: int = 0
+    kept: Block | None = None
+
+    def block(self) -> Block:
+        return self.kept or Block(self.rows, self.nodes, self.kind)
 
     def posterior(self, theta: Array, order: int) -> Posterior:
-        return Posterior(self.kept or self.make(), theta, order, self.rung)
+        return Posterior(self.block(), theta, order, self.rung)
 
     def totals(self, theta: Array, order: int) -> Totals:
         return self.posterior(theta, order).totals()
+
+    def split(self, size: int) -> list[Piece]:
+        """Into runs of whole rows, each of about `size` completions at most."""
+        count = -(-len(self.nodes) // size)
+        if count == 1:
+            return [self]
+        starts = run_starts(self.nodes.row)
+        bounds = [*starts[run_starts(starts * count // len(self.nodes))], None]
+        parts = (self.nodes.take(slice(*ends)) for ends in itertools.pairwise(bounds))
+        return [Piece(self.rows, nodes, self.kind, self.rung) for nodes in parts]
 
 
 class Partition:
@@ -61,10 +82,19 @@ class Partition:
     def adapt(self, theta: Array, accuracy: Accuracy) -> None:
         if not (self._placed and self.layout.is_fixed):
             self.pieces = []
-            self._cut(self.layout.nodes(partial(self._log_terms, theta), accuracy))
+            nodes = self.layout.nodes(partial(self._log_terms, theta), accuracy)
+            for kind, own in self._by_kind(nodes):
+                whole = Piece(self.rows, nodes.take(own), kind)
+                self.pieces += whole.split(self._block_size(kind, _SEARCH_RUNG))
             self._placed = True
+        self._keep_blocks()
         for piece in self.pieces:
             self._choose_rung(piece, theta, accuracy)
+        # A finer rule over t needs smaller blocks.
+        sizes = [3 * self._block_size(p.kind, p.rung) for p in self.pieces]
+        pairs = zip(self.pieces, sizes, strict=True)
+        self.pieces = [part for piece, size in pairs for part in piece.split(size)]
+        self._keep_blocks()
 
     def seen_totals(self, theta: Array, order: int) -> Totals:
         totals = Totals.zeros(len(theta), order)
@@ -92,53 +122,54 @@ class Partition:
         for label in np.flatnonzero(np.bincount(labels)):
             yield self.rows.plan.kinds[label], np.flatnonzero(labels == label)
 
-    def _block_size(self, kind: Kind) -> int:
+    def _block_size(self, kind: Kind, rung: int) -> int:
         roles = self.rows.roles
         width = max(len(roles.model.parameters.names), len(roles.inner) ** 2 // 3, 40)
-        return max(_ELEMENTS // (width * min(6**kind.dimension, 400)), 50)
+        return max(_ELEMENTS // (width * _points(kind, rung)), 4)
 
     def _log_terms(self, theta: Array, nodes: Nodes) -> Array:
         values = np.empty(len(nodes))
         for kind, own in self._by_kind(nodes):
-            size = self._block_size(kind)
+            size = self._block_size(kind, _SEARCH_RUNG)
             for chunk in np.split(own, range(size, len(own), size)):
                 block = Block(self.rows, nodes.take(chunk), kind)
                 values[chunk] = Posterior(block, theta, 0, _SEARCH_RUNG).log_terms
         return values
 
-    def _cut(self, nodes: Nodes) -> None:
-        model, memory = self.rows.roles.model, self._memory
-        width = len(model.features.items) + sum(
-            len(e.features[0]) + 8 for e in self.rows.roles.others
+    def _keep_blocks(self) -> None:
+        roles, memory = self.rows.roles, self._memory
+        width = len(roles.model.features.items)
+        width += sum(len(e.features[0]) + 8 for e in roles.others)
+        # The nodes are held twice over while they are laid.
+        memory -= sum(
+            16 * len(p.nodes) * (len(p.nodes.values) + 2) for p in self.pieces
         )
-        for kind, own in self._by_kind(nodes):
-            starts = run_starts(nodes.row[own])
-            bounds = starts[run_starts(starts // self._block_size(kind))]
-            for chunk in np.split(own, bounds[1:]):
-                piece = Piece(partial(Block, self.rows, nodes.take(chunk), kind))
-                memory -= 6 * width * len(chunk)
-                piece.kept = piece.make() if memory > 0 else None
-                self.pieces.append(piece)
+        for piece in self.pieces:
+            memory -= 8 * width * len(piece.nodes)
+            piece.kept = piece.block() if memory > 0 else None
 
     def _choose_rung(self, piece: Piece, theta: Array, accuracy: Accuracy) -> None:
         """The smallest rule over t that the next one does not improve on."""
-        block = piece.kept or piece.make()
-        dimension = block.kind.dimension
+        dimension = piece.kind.dimension
         if not dimension:
             return
-        last = rung_count(dimension) - 1
-        while (
-            last > 1
-            and standard_rule(dimension, last)[1].size * len(block.nodes) > _ELEMENTS
-        ):
+        block, last = piece.block(), rung_count(dimension) - 1
+        while last > 1 and _points(piece.kind, last) * len(block.nodes) > 2 * _ELEMENTS:
             last -= 1
         # A probe adds nothing to the likelihood, so its needs do not show there.
         least = {1: 5, 2: 3, 3: 2}.get(dimension, 1) if block.probe else 0
         piece.rung = min(max(piece.rung, least), last)
+        tolerance = accuracy.tolerance
+        if dimension > GAUSS_DIMENSIONS:  # Sobol points gain digits slowly
+            tolerance = Accuracy(accuracy.level, sampled=True).tolerance
         weights = block.row_weights[block.starts]
         values = Posterior(block, theta, 0, piece.rung).row_values
         while piece.rung < last:
             finer = Posterior(block, theta, 0, piece.rung + 1).row_values
-            if np.abs(finer - values) @ weights < accuracy.tolerance * weights.sum():
+            if np.abs(finer - values) @ weights < tolerance * weights.sum():
                 break
             piece.rung, values = piece.rung + 1, finer
+
+
+def _points(kind: Kind, rung: int) -> int:
+    return standard_rule(kind.dimension, rung)[1].size if kind.dimension else 1
