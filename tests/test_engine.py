@@ -212,3 +212,82 @@ def test_partitions_threads_and_a_lack_of_memory_change_nothing(monkeypatch, nam
     monkeypatch.setattr(likelihood, "_KEPT_BYTES", -1e9)
 
     assert_same_fit(whole, fit_model(name, cov="robust", n_jobs=2))
+
+
+def drawn_pair(draw, noise, curve=lambda x: x, rows=200):
+    rng = np.random.default_rng(0)
+    x = 1.0 * draw(rng, rows)
+    y = curve(x) + noise * rng.standard_normal(rows)
+    # The largest value is hidden too, far beyond those seen.
+    hidden = (np.arange(rows) % 3 == 0) | (x == x.max())
+    return {"x": np.where(hidden, np.nan, x), "y": y}
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "data", "grid", "density"),
+    [
+        (
+            "y ~ x",
+            "beta",
+            drawn_pair(lambda rng, n: rng.beta(0.5, 0.7, n), 0.1),
+            special.expit(np.linspace(-36, 36, 20_001)),
+            lambda x, a, phi: stats.beta.pdf(
+                x, phi * special.expit(a), phi * special.expit(-a)
+            ),
+        ),
+        (
+            "y ~ x",
+            "poisson",
+            drawn_pair(lambda rng, n: rng.poisson(3_000, n), 1),
+            np.arange(2_500, 3_500),
+            lambda x, a: stats.poisson.pmf(x, np.exp(a)),
+        ),
+        (
+            "y ~ x",
+            "lognormal",
+            drawn_pair(lambda rng, n: rng.lognormal(0, 1.5, n), 0.3),
+            np.exp(np.linspace(-10, 8, 60_001)),
+            lambda x, a, sigma: stats.lognorm.pdf(x, sigma, scale=np.exp(a)),
+        ),
+        (
+            "y ~ I(x**2)",
+            "normal",
+            drawn_pair(lambda rng, n: rng.normal(0.3, 1, n), 0.01, np.square),
+            np.linspace(-6, 6, 60_001),
+            stats.norm.pdf,
+        ),
+    ],
+    ids=["unbounded density", "large counts", "far peak", "two narrow peaks"],
+)
+def test_hard_integrands_equal_a_fine_grid(formula, family, data, grid, density):
+    fit = mf.fit(formula, data, family={"x": family})
+    intercept, slope, sigma, *own = fit.joint.params
+
+    def joint(x, y):
+        mean = intercept + slope * x ** (2 if "**" in formula else 1)
+        return density(x, *own) * stats.norm.pdf(y, mean, sigma)
+
+    hidden = np.isnan(data["x"])
+    integrals = joint(grid, data["y"][hidden, None]) @ np.gradient(grid)
+    seen = joint(data["x"][~hidden], data["y"][~hidden])
+    assert fit.converged
+    assert fit.llf == pytest.approx(
+        np.log(integrals).sum() + np.log(seen).sum(), abs=1e-3
+    )
+
+
+def test_a_precision_that_depends_steeply_on_a_gap_converges():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_normal(300)
+        data = {"y": x + np.exp(1.5 * x) * rng.standard_normal(300), "x": x}
+        x[:100] = np.nan
+        fit = mf.fit(["y ~ x", "phi(y) ~ x"], data, covariates="normal").joint
+
+        assert abs(fit.params["phi(y)~x"] + 3) < 4 * fit.bse["phi(y)~x"]
+
+
+def test_a_close_outcome_does_not_hide_a_skewed_covariate():
+    data = drawn_pair(lambda rng, n: rng.lognormal(0, 1, n), 0.5)
+
+    assert "'x' (flexible)" in " ".join(mf.fit("y ~ x", data).notes)

@@ -264,3 +264,90 @@ def test_an_auxiliary_gives_andersons_estimate_of_the_mean():
     assert mf.fit("y ~ 1", table, auxiliary="x").params.iloc[0] == pytest.approx(
         expected
     )
+
+
+@pytest.mark.parametrize("family", ["flexible", "lognormal"])
+def test_a_long_tail_under_a_log_link_does_not_decide_the_averages(family):
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 0.7, 1_000)
+    whole = pd.DataFrame({"x": x, "y": 1.0 * rng.poisson(np.exp(0.25 * x))})
+    fit = mf.fit(
+        "y ~ x", with_gaps(whole, "x", "y"), family={"y": "poisson", "x": family}
+    )
+    margin = mf.fit("y ~ x", whole, family="poisson").margins().params.x
+
+    assert fit.mean().params.y == pytest.approx(whole.y.mean(), abs=3 * whole.y.sem())
+    assert fit.margins().params.x == pytest.approx(margin, rel=0.2)
+    assert fit.predict().max() < 2 * whole.y.max()
+    assert any("observed range" in note for note in fit.notes)
+
+
+def test_a_variable_without_gaps_has_its_sample_mean(gappy):
+    fit = mf.fit("positive ~ x + C(tries)", gappy, family="gamma")
+
+    np.testing.assert_allclose(
+        fit.mean(by="tries").params, gappy.groupby("tries").positive.mean()
+    )
+    with pytest.raises(mf.ModelError, match="one variable"):
+        fit.mean(by=["x", "tries"])
+
+
+def test_a_step_has_differences_for_margins_or_is_refused(table):
+    fit = mf.fit("y ~ I(grade > 1)", table)
+
+    np.testing.assert_allclose(
+        fit.margins().params, fit.params.iloc[1] * np.array([0, 1, 1])
+    )
+    with pytest.raises(mf.ModelError, match="'x' enters through a step"):
+        mf.fit("y ~ I(x > 0)", table).margins()
+
+
+@pytest.mark.parametrize(
+    ("large", "small", "df"),
+    [
+        ("y ~ x + log(tries)", "y ~ x + offset(log(tries))", 1),
+        ("y ~ 0 + g + z", "y ~ z", 2),
+        ("y ~ ns(z, df=3) + I(1e9 * x)", "y ~ z + x", 2),
+        ("y ~ x + z", "y ~ 0 + I(x + z)", 2),
+    ],
+)
+def test_nesting_is_found_whatever_the_terms_are_called(table, gappy, large, small, df):
+    larger, smaller = mf.fit(large, table), mf.fit(small, table)
+
+    assert larger.lr_test(smaller).statistic == pytest.approx(
+        2 * (larger.llf - smaller.llf)
+    )
+    assert mf.fit(small, gappy).lr_test(mf.fit(large, gappy)).df == df
+
+
+def test_an_ordinal_fit_is_tested_against_no_predictor_and_can_hold_a_cut(table):
+    large, small = (mf.fit(f"grade ~ {x}", table, family="ordinal") for x in "x1")
+    held = mf.fit("grade ~ x", table, family="ordinal", fixed={"cut(grade,1)": 1})
+
+    assert large.lr_test(small).statistic == pytest.approx(2 * (large.llf - small.llf))
+    assert large.lr_test(held).statistic == pytest.approx(2 * (large.llf - held.llf))
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "name"),
+    [("wins", "negbin", "phi"), ("flat", "student_t", "df")],
+)
+def test_a_parameter_without_an_upper_bound_has_an_infinite_limit(
+    table, response, family, name
+):
+    table["flat"] = special.ndtr(table.y)
+    fit = mf.fit(f"{response} ~ x + log(tries)", table, family=family)
+    low, high = fit.profile(f"{name}({response})").conf_int()
+    held = mf.fit(
+        fit.model.equations, table, family=family, fixed={f"{name}({response})": low}
+    )
+
+    assert high == np.inf
+    assert 2 * (fit.llf - held.llf) == pytest.approx(3.8415, abs=1e-3)
+
+
+def test_a_transformed_response_can_be_refitted_to_its_simulation(table):
+    fit = mf.fit("log(positive) ~ x", table)
+    again = mf.fit("log(positive) ~ x", fit.simulate(seed=0))
+
+    assert ((again.params - fit.params) / fit.bse).abs().max() < 4

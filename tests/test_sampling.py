@@ -127,3 +127,9 @@ def test_a_condition_that_gaps_leave_unknown_is_reported(gappy):
 def test_a_bad_option_names_its_cause(gappy, options, message):
     with pytest.raises(mf.MissfitError, match=message):
         mf.fit(MODEL, gappy, **options)
+
+
+def test_an_ampersand_joins_comparisons(table):
+    rows = ((table.g == "a") & (table.z > 0)) | (table.x > 1)
+
+    assert mf.fit(MODEL, table, subset="g == 'a' & z > 0 | x > 1").nobs == rows.sum()

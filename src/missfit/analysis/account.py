@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from missfit.inference.estimate import QUADRATURE_GOAL
+from missfit.inference.expectation import limits_for
 from missfit.inference.fitted import Fitted
 from missfit.model.bound import BoundEquation, BoundModel
 
@@ -83,11 +84,19 @@ def notes_on(fitted: Fitted, named_family: bool) -> list[str]:
         notes.append(note)
     notes += fitted.curvature.notes
     notes += _notes_on_design(fitted)
-    if solution.sampled or solution.integration_error > QUADRATURE_GOAL:
+    rough = solution.integration_error > QUADRATURE_GOAL or solution.value_error > 0.01
+    if solution.sampled or rough:
         notes.append(
             f"Integrals are by {'Sobol points' if solution.sampled else 'quadrature'}; "
             "the last refinement moved the estimates by "
-            f"{solution.integration_error:.2g} standard errors."
+            f"{solution.integration_error:.2g} standard errors, and llf by "
+            f"{solution.value_error:.2g}."
+        )
+    if limited := [repr(model.columns[k].name) for k in limits_for(model, analysis)]:
+        notes.append(
+            "In predictions, means and margins, missing values of "
+            f"{', '.join(limited)} are held within the observed range: with a log "
+            "link, the unseen tail would decide the average."
         )
     if solution.draws:
         notes.append(

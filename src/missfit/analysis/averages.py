@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from missfit.errors import ModelError
 from missfit.inference.expectation import Expectation
 from missfit.inference.fitted import Fitted
 from missfit.likelihood.factored.plan import Probe
-from missfit.model.bound import BoundModel
+from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.expression import suggestion
 from missfit.numerics.arrays import Array
 
@@ -20,6 +20,7 @@ Found = tuple[list[str], Array, Array]
 Change = Callable[[dict[str, Array]], dict[str, Array]]
 
 _MAX_GROUPS = 100
+_MAX_STEPS = 20
 _STEP = 2e-4  # in standard deviations
 
 
@@ -33,7 +34,7 @@ class _PerRow:
         column, equation = model.columns[variable], model.equation_of.get(variable)
         self._size, self._expected = len(fitted.theta), None
         self.labels: list[str] | None = None
-        if equation is None:
+        if equation is None or not np.isnan(rows[variable, 0]):
             self.values = rows[variable][None]
             if split or column.levels is not None:
                 self.values = 1.0 * (self.values == column.distinct[:, None])
@@ -65,18 +66,29 @@ class _PerRow:
 
 
 def population_mean(fitted: Fitted, variable: str, by: str | None) -> Found:
-    """The model's mean given the complete predictors, averaged over the sample's."""
+    """The model's mean given the complete predictors, averaged over the sample's.
+
+    A variable without gaps needs no model, and gets its sample mean.
+    """
     model = fitted.model
     target = _position(model, variable)
+    group = None if by is None else _position(model, by)
+    equation = model.equation_of.get(target)
+    whole = not np.isnan(
+        model.values[[target, target if group is None else group]]
+    ).any()
+    trials = equation and equation.family.categorical and equation.known is not None
+    modelled = {} if whole and not trials else model.equation_of
+    if group is not None:
+        _check_grouping(model, group, target, modelled)
     rows = model.values.copy()
-    rows[list(model.equation_of)] = np.nan
-    group = None if by is None else _grouping(model, by, target)
+    rows[list(modelled)] = np.nan
     shares = None if group is None else _PerRow(fitted, group, rows, split=True)
 
     names, means, gradients, directs = [], [], [], []
     expected = None
     for k, label in enumerate((shares and shares.labels) or [""]):
-        if group in model.equation_of:
+        if group is not None and group in modelled:
             rows = rows.copy()
             rows[group], expected = model.columns[group].distinct[k], None
         expected = expected or _PerRow(fitted, target, rows)
@@ -85,7 +97,7 @@ def population_mean(fitted: Fitted, variable: str, by: str | None) -> Found:
         mean = expected.values @ (weights * share)
         deviations = expected.values - mean[:, None]
         gradient = expected.gradient(weights * share)
-        if shares and group in model.equation_of:
+        if shares and group in modelled:
             gradient += [shares.gradient(weights * own, k) for own in deviations]
         own = (
             [f"{variable}[{x}]" for x in expected.labels]
@@ -148,9 +160,25 @@ def _contrasts(
     model: BoundModel, column: Column
 ) -> Iterator[tuple[str, list[tuple[float, float | None, float]]]]:
     """Each effect as a sum of multiples of averages, at a level or after a step."""
-    own = (f for f in model.factors if f.expression.column == column.name)
-    coded = next((factor for factor in own if factor.codes is not None), None)
-    if coded is None and column.levels is None and not column.has_at_most(2):
+    items = (model.features.items[k] for k in model.equations[0].features[0])
+    own = {
+        f for item in items for f, _ in item.parts if column.name in f.expression.names
+    }
+    coded = next(
+        (
+            f
+            for f in model.factors
+            if f in own and f.codes is not None and f.expression.column
+        ),
+        None,
+    )
+    jumps = any(f.codes is not None or f.expression.jumps for f in own)
+    if jumps and not (coded or column.has_at_most(_MAX_STEPS)):
+        raise ModelError(
+            f"{column.name!r} enters through a step, so it has no slope to average. "
+            "Put the step in the table as a column, and use that in the formula."
+        )
+    if not (jumps or column.has_at_most(2)):
         # One-sided, since a step down could leave log(x) undefined.
         step = _STEP * min(
             column.observed.std(), np.median(np.abs(column.observed)) or np.inf
@@ -162,27 +190,33 @@ def _contrasts(
         return
     reference = column.distinct[coded.reference if coded else 0]
     for code in column.distinct[column.distinct != reference]:
-        plain = coded is None and column.levels is None and code - reference == 1
+        plain = not jumps and code - reference == 1
         label = column.name if plain else f"{column.name}[T.{column.label(code)}]"
         yield label, [(1, code, 0), (-1, reference, 0)]
 
 
 def _position(model: BoundModel, name: str) -> int:
-    if name not in model.position:
+    if not isinstance(name, str | int):
+        raise ModelError(f"mean() takes one variable, and one for by=, not {name!r}.")
+    response = model.equations[0].source.formula.response
+    if str(name) in model.position:
+        return model.position[str(name)]
+    if name in response.names:
         raise ModelError(
-            f"{name!r} is not in the model, so the fit knows nothing of it. Add it as "
-            "a "
-            "predictor." + suggestion(str(name), model.position)
+            f"The model has {name!r} only as {response.text!r}. Ask for that, or model "
+            f"{name!r} itself with a family such as lognormal."
         )
-    return model.position[name]
+    raise ModelError(
+        f"{name!r} is not in the model, so the fit knows nothing of it. Add it as "
+        "a predictor." + suggestion(str(name), model.position)
+    )
 
 
-def _grouping(model: BoundModel, by: str, target: int) -> int:
-    group = _position(model, by)
-    equation = model.equation_of.get(group)
-    if group in model.descendants(target) or (
-        equation and target not in model.equation_of
-    ):
+def _check_grouping(
+    model: BoundModel, group: int, target: int, modelled: Mapping[int, BoundEquation]
+) -> None:
+    by, equation = model.columns[group].name, modelled.get(group)
+    if equation and (group in model.descendants(target) or target not in modelled):
         raise ModelError(
             f"{by!r} is modelled given {model.columns[target].name!r}, so it cannot "
             "group that variable's mean. Group by a predictor."
@@ -195,4 +229,3 @@ def _grouping(model: BoundModel, by: str, target: int) -> int:
             f"by={by!r} must be a category with at most {_MAX_GROUPS} levels. Group "
             "its values, or write it as C(x) in the formula."
         )
-    return group

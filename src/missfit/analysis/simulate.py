@@ -25,6 +25,8 @@ from missfit.model.terms import Factors, evaluate
 from missfit.numerics.arrays import Array
 from missfit.numerics.parallel import numerical_work
 
+_STREAM = 2**31 - 1
+
 
 def simulate(
     model: Model | str | Sequence[str],
@@ -60,7 +62,7 @@ def simulate(
     written = specified.written(table.names)
     specified.check_family_names([equation.variable for equation in written])
     values = _Values(specified, params)
-    rng = np.random.default_rng(read_seed(seed))
+    rng = _generator(seed)
 
     columns = _given_columns(written, table, rows)
     factors = Factors(columns, None)
@@ -88,7 +90,7 @@ def simulate_fitted(
     model: BoundModel, theta: Array, index: pd.Index[Any], seed: int | None
 ) -> pd.DataFrame:
     """Every modelled variable drawn anew, at the fitted rows' complete predictors."""
-    parameters, rng = model.parameters, np.random.default_rng(read_seed(seed))
+    parameters, rng = model.parameters, _generator(seed)
     params = dict(
         zip(parameters.names, parameters.natural(theta)[0].tolist(), strict=True)
     )
@@ -109,6 +111,13 @@ def read_seed(seed: int | None) -> int:
     if not isinstance(seed, Integral) or seed < 0:
         raise ModelError(f"seed must be a whole number from 0 up, not {seed!r}.")
     return int(seed)
+
+
+def _generator(seed: int | None) -> np.random.Generator:
+    # Not NumPy's stream for that seed, from which the user may have drawn the design.
+    return np.random.default_rng(
+        np.random.SeedSequence(read_seed(seed), spawn_key=[_STREAM])
+    )
 
 
 def _draw(

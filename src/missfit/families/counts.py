@@ -15,7 +15,7 @@ from missfit.numerics.special import bounded_exp, softplus, trigamma
 Generator = np.random.Generator
 
 
-class _Count(Family):
+class Count(Family):
     separable = True
     domain = "whole numbers from 0 up"
 
@@ -37,21 +37,27 @@ class _Count(Family):
         return [bounded_exp(eta[0])]
 
     def support(self, y: Array, known: Array | None) -> tuple[Array, Array]:
+        return self.strided(y, 0)
+
+    def strided(self, y: Array, level: int) -> tuple[Array, Array]:
         """Every count up to about 40, then strides under a Poisson's deviation.
 
-        The stride grows smoothly, which keeps the sum exact to rounding.
+        The stride grows smoothly, which keeps a smooth sum exact to rounding. Each
+        level divides it by three, until every count is listed.
         """
-        top = 5 * y.max() + 40
-        steps = np.arange(70 + 2.5 * np.sqrt(top))
+        top, growth = 5 * y.max() + 40, 0.16 / 9**level
+        steps = np.arange(70 + np.sqrt(top / growth))
+        if len(steps) > top:
+            return np.arange(top + 1), np.zeros(int(top) + 1)
         beyond = 3 * softplus((steps - 60) / 3)
-        values = steps + 0.16 * beyond**2
-        strides = 1 + 0.32 * beyond * expit((steps - 60) / 3)
+        values = steps + growth * beyond**2
+        strides = 1 + 2 * growth * beyond * expit((steps - 60) / 3)
         values = np.where(steps < 30, steps, values)
         return values[values <= top], np.log(strides[values <= top])
 
 
 @dataclass(frozen=True)
-class Poisson(_Count):
+class Poisson(Count):
     r"""$\log f(y) = y\eta - e^\eta - \log y!$."""
 
     name = "poisson"
@@ -75,7 +81,7 @@ class Poisson(_Count):
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(_Count):
+class NegativeBinomial(Count):
     r"""Mean $\mu = e^\eta$ and variance $\mu + \mu^2/\phi$."""
 
     name = "negbin"

@@ -13,7 +13,7 @@ import numpy as np
 from missfit.display.progress import Progress
 from missfit.errors import ModelError, NotIdentifiedError
 from missfit.inference.em import Draws, expectation_maximisation
-from missfit.inference.start import starting_values
+from missfit.inference.start import nearest_allowed, starting_values
 from missfit.likelihood import Likelihood
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.model.bound import BoundModel
@@ -83,8 +83,14 @@ class Solution:
     out_of_iterations: bool
     trace: list[tuple[int, float, float]]  # rule level, log-likelihood, decrement
     integration_error: float  # in standard errors; 0 if nothing was approximated
+    value_error: float  # the same, in the log-likelihood
     sampled: bool
     draws: Draws | None
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether the finest integration still moves the estimates too far."""
+        return self.integration_error > _MAX_ERROR
 
 
 def estimate(
@@ -102,8 +108,10 @@ def estimate(
         likelihood = FactoredLikelihood(
             model, condition=not control.general, n_jobs=n_jobs, tick=search.report
         )
-        theta = starting_values(model) if start is None else start
-        return search.run(likelihood, model.parameters.space.nearest(theta)), likelihood
+        theta = (
+            starting_values(model) if start is None else nearest_allowed(model, start)
+        )
+        return search.run(likelihood, theta), likelihood
 
 
 class _Search:
@@ -130,7 +138,7 @@ class _Search:
         self._progress.update(message)
 
     def run(self, likelihood: Likelihood, theta: Array) -> Solution:
-        tolerance, error = self._control.tolerance, 0.0
+        tolerance, error, shift = self._control.tolerance, 0.0, 0.0
         likelihood.adapt(theta, 0)
         if likelihood.is_exact:
             optimum = self._climb(likelihood, theta, None, tolerance, True, self._limit)
@@ -138,7 +146,7 @@ class _Search:
                 # A classical fit should equal the classical table in every digit.
                 optimum = replace(optimum, totals=likelihood.totals(optimum.theta, 2))
         else:
-            optimum, error = self._refine(likelihood, theta)
+            optimum, error, shift = self._refine(likelihood, theta)
         totals = optimum.totals
         if not np.isfinite(totals.value + totals.information.sum()):
             raise NotIdentifiedError(
@@ -149,23 +157,26 @@ class _Search:
         return Solution(
             optimum.theta,
             totals,
-            optimum.converged,
+            optimum.converged and error <= _MAX_ERROR,
             self._iterations,
             self._iterations >= self._limit,
             self._trace,
             error,
+            shift,
             likelihood.is_sampled,
             self._draws,
         )
 
-    def _refine(self, likelihood: Likelihood, theta: Array) -> tuple[Optimum, float]:
+    def _refine(
+        self, likelihood: Likelihood, theta: Array
+    ) -> tuple[Optimum, float, float]:
         goal = SOBOL_GOAL if likelihood.is_sampled else QUADRATURE_GOAL
         rough = (goal / 5) ** 2
         optimum = self._climb(likelihood, theta, None, rough, False, _ROUND)
         while not optimum.converged and optimum.iterations == _ROUND:
             likelihood.adapt(optimum.theta, 0)
             optimum = self._climb(likelihood, optimum.theta, None, rough, False, _ROUND)
-        error = np.nan
+        error = shift = np.nan
         for self._level in itertools.count(1):
             before = optimum
             likelihood.adapt(before.theta, self._level)
@@ -175,7 +186,9 @@ class _Search:
             settled = likelihood.is_sampled or shift < 1e-7 * max(
                 len(self._model.rows), 2e3
             )
-            if (error < goal and settled) or self._level == _MAX_LEVEL:
+            if (
+                error < goal and settled and before.converged
+            ) or self._level == _MAX_LEVEL:
                 break
             optimum = self._climb(
                 likelihood, before.theta, before.curvature, rough, False, self._limit
@@ -184,9 +197,7 @@ class _Search:
         optimum = self._climb(
             likelihood, optimum.theta, optimum.curvature, tolerance, True, self._limit
         )
-        return replace(
-            optimum, converged=optimum.converged and error < _MAX_ERROR
-        ), error
+        return optimum, error, shift
 
     def _pull(self, likelihood: Likelihood, before: Optimum) -> tuple[float, float]:
         """How far the new rule moves the analysis, and the log-likelihood."""

@@ -3,21 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from missfit.families import Normal
 from missfit.likelihood import Completions
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.likelihood.factored.plan import Probe
 from missfit.likelihood.factored.posterior import Posterior
-from missfit.model.bound import BoundModel
+from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Index
 
 # From an equation's slots and cut points to Q quantities, such as its mean.
 Measure = Callable[[Sequence[Array], Array], list[Array]]
 
 _STEP = 1e-5
+
+
+def limits_for(
+    model: BoundModel, equation: BoundEquation
+) -> dict[int, tuple[float, float]]:
+    """The observed range of each predictor whose tail could make the mean infinite.
+
+    Under a log link, that is one whose terms grow faster than its logarithm, unless it
+    is normal and they are linear.
+    """
+    if equation.family.mean_range != (0, np.inf):
+        return {}
+    limits = {}
+    for item in (model.features.items[k] for k in equation.features[0]):
+        for factor, _ in item.parts:
+            if factor.codes is not None or not factor.expression.grows:
+                continue
+            for k in (model.position[name] for name in factor.expression.names):
+                own, column = model.equation_of.get(k), model.columns[k]
+                if own is None or own.family.mean_range[1] < np.inf:
+                    continue
+                if column.name in item.curved or not isinstance(own.family, Normal):
+                    limits[k] = column.observed.min(), column.observed.max()
+    return limits
 
 
 @dataclass(frozen=True)
@@ -46,6 +71,7 @@ class Expectation:
         self._theta, self._equation = theta, probe.equation
         self._measure = measure or self._mean
         completions = Completions(rows, np.ones(rows.shape[1]))
+        probe = replace(probe, limits=limits_for(model, probe.equation))
         self._likelihood = FactoredLikelihood(model, completions, probe=probe)
         self._likelihood.adapt(theta, 1)
         self._unit = self._likelihood.unit_of_row

@@ -63,9 +63,15 @@ class Fitted:
         if solution.out_of_iterations:
             cause = f"in {solution.iterations} iterations"
             remedy = "Raise max_iterations, or simplify the model."
+        elif solution.unsettled:
+            cause = "(the integrals over the gaps did not settle)"
+            remedy = "Look for outliers, or transform the skewed variables."
         else:
             cause = "(the search stalled)"
-            remedy = "Look for very large coefficients, and drop or merge those terms."
+            remedy = (
+                "Look for very large coefficients in `joint`, and drop those terms or "
+                "auxiliaries."
+            )
         return (
             f"The fit did not converge {cause}, so these are not the maximum "
             f"likelihood estimates. {remedy}"
@@ -82,7 +88,9 @@ class Fitted:
             gradient = gradient * self._inflation
             variance = gradient @ inverse @ gradient.T
             if direct is not None:
-                variance += (direct * weights) @ direct.T
+                rows = weights.sum()
+                small = rows / (rows - 1) if np.isfinite(self.df) else 1
+                variance += small * (direct * weights) @ direct.T
             return np.asarray(variance)
         carried = gradient @ inverse
 

@@ -1,7 +1,7 @@
 """The likelihood-ratio test of one fit within another.
 
 Dropping a predictor changes the automatic equations, and with them the data that the
-likelihood describes. So the larger model is refitted with the dropped terms at 0.
+likelihood describes. So the larger model is refitted, held to the smaller's terms.
 """
 
 from __future__ import annotations
@@ -9,16 +9,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import null_space
 
 from missfit.errors import ModelError
 from missfit.inference.fitted import Fitted
 from missfit.inference.hypotheses import Test
 from missfit.inference.profile import restricted
-from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.bound import BoundModel, Slot
 from missfit.model.parameters import Parameters
-from missfit.numerics.arrays import Array
-
-_NAME = "Likelihood-ratio test"
+from missfit.model.terms import Values, evaluate
+from missfit.numerics.arrays import Array, Mask
 
 
 def likelihood_ratio_test(first: Fitted, second: Fitted) -> Test:
@@ -29,21 +29,11 @@ def likelihood_ratio_test(first: Fitted, second: Fitted) -> Test:
                 "A fit did not converge, so it has no maximum to compare. Refit it."
             )
     _check_same_data(first.model, second.model)
-    pairs = (first, second), (second, first)
-    for large, small in pairs:
-        if parameters := _as_constraints(large.model, small.model):
-            df = large.model.parameters.space.dimension - parameters.space.dimension
-            return Test.chi_square(
-                _NAME, restricted(large, parameters, large.theta)[0], df
-            )
-    for large, small in pairs:
-        df = (
-            large.model.parameters.space.dimension
-            - small.model.parameters.space.dimension
-        )
-        if df > 0 and _spans(large.model, small.model):
-            gain = large.solution.totals.value - small.solution.totals.value
-            return Test.chi_square(_NAME, 2 * gain, df)
+    for large, small in ((first, second), (second, first)):
+        if held := _held_to(large.model, small.model):
+            df = large.model.parameters.space.dimension - held.space.dimension
+            statistic, _ = restricted(large, held, large.theta)
+            return Test.chi_square("Likelihood-ratio test", statistic, df)
     raise ModelError(
         "Neither model is a special case of the other. Write the larger as the smaller "
         "plus further terms, or compare aic where both have the same other equations."
@@ -77,70 +67,74 @@ def _check_same_data(first: BoundModel, second: BoundModel) -> None:
             )
 
 
-def _coefficients(equation: BoundEquation) -> dict[str, float | None]:
-    """Each coefficient's joint name, and its value if the formula sets it."""
-    return {
-        f"{slot.label}~{c.name}": c.known
-        for j, slot in enumerate(equation.slots)
-        for c in slot.coefficients
-        if j < len(equation.family.mean_labels) or c.name != "Intercept"
-    }
-
-
-def _as_constraints(large: BoundModel, small: BoundModel) -> Parameters | None:
-    """The larger's parameters, held to the smaller; None if names do not show how."""
+def _held_to(large: BoundModel, small: BoundModel) -> Parameters | None:
+    """The larger's parameters, constrained to give the smaller's written equations."""
     own, other = large.parameters, small.parameters
-    fixed = {**own.fixed, **other.fixed}
     within = {equation.variable: equation for equation in large.equations}
-    for equation in small.equations:
-        wider = within.get(equation.variable)
-        if equation.source.origin != "written":
-            continue
-        if wider is None or wider.family.name != equation.family.name:
+    values = _filled(large)
+    relations: list[tuple[Array, float]] = []
+    for narrow in (e for e in small.equations if e.source.origin == "written"):
+        wide = within.get(narrow.variable)
+        if wide is None or wide.family != narrow.family:
             return None
-        wide, narrow = _coefficients(wider), _coefficients(equation)
-        if not set(narrow) <= set(wide):
+        if not set(narrow.source.predictors) <= set(values):
             return None
-        for name, known in wide.items():
-            value = narrow.get(name, 0.0)
-            if known is not None and value != known:
+        for slot, place, inner in zip(
+            wide.slots, wide.places, narrow.slots, strict=True
+        ):
+            found = _relations(slot, inner, values, wide.family.n_cuts > 0)
+            if found is None:
                 return None
-            if known is None and value is not None:
-                fixed[name] = value
+            rows = np.zeros((len(found[0]), len(own.names)))
+            rows[:, place] = found[0]
+            relations += zip(rows, found[1], strict=True)
     try:
-        if any(other.fixed.get(name, x) != x for name, x in own.fixed.items()):
-            return None
-        held = replace(own, fixed=fixed, equal=[*own.equal, *other.equal])
-        freed = replace(
-            held,
-            fixed={k: x for k, x in fixed.items() if k not in own.fixed}
-            | dict(other.fixed),
-            equal=other.equal,
-        )
-        nested = held.space.dimension == freed.space.dimension < own.space.dimension
+        held = replace(own, fixed=other.fixed, equal=other.equal, relations=relations)
+        # The larger's own constraints must add nothing to the smaller's.
+        both = replace(held.holding(own.fixed), equal=[*own.equal, *other.equal])
+        agree = all(other.fixed.get(name, x) == x for name, x in own.fixed.items())
+        nested = both.space.dimension == held.space.dimension < own.space.dimension
     except ModelError:
         return None
-    return held if nested else None
+    return held if agree and nested else None
 
 
-def _spans(large: BoundModel, small: BoundModel) -> bool:
-    """Whether only the analyses differ, the larger's terms making up the smaller's."""
+def _filled(model: BoundModel) -> Values:
+    """Any possible values will do to tell whether some terms make up others."""
+    values, rng = model.values.copy(), np.random.default_rng(0)
+    for row, column in zip(values, model.columns, strict=True):
+        row[~column.seen] = rng.choice(column.observed, (~column.seen).sum())
+    return model.named(values)
 
-    def rest(model: BoundModel) -> list[str]:
-        return sorted(model.parameters.names[model.equations[0].places[0].stop :])
 
-    plain = not any(m.parameters.constrained.any() for m in (large, small))
-    if not (
-        plain and rest(large) == rest(small) and np.array_equal(large.rows, small.rows)
-    ):
-        return False
-    wide, narrow = (
-        m.observed_features[m.equations[0].features[0]] for m in (large, small)
+def _relations(
+    wide: Slot, narrow: Slot, values: Values, has_cuts: bool
+) -> tuple[Array, Array] | None:
+    """R and q such that Rb = q leaves `wide` just the predictors that `narrow` has."""
+    (large, offset, free), (small, inner_offset, _) = (
+        _design(slot, values) for slot in (wide, narrow)
     )
-    whole = ~np.isnan(wide.sum(axis=0) + narrow.sum(axis=0))
-    wide, narrow = (
-        np.vstack([wide[:, whole], np.ones(whole.sum())]).T,
-        narrow[:, whole].T,
+    usable = np.isfinite(large.sum(axis=1) + small.sum(axis=1) + offset + inner_offset)
+    large = large[usable]
+    targets = np.column_stack([small, inner_offset - offset])[usable]
+    sizes, target_sizes = (np.linalg.norm(m, axis=0) + 1e-300 for m in (large, targets))
+    if has_cuts:  # they absorb any constant
+        large, targets = large - large.mean(axis=0), targets - targets.mean(axis=0)
+    mixtures = np.linalg.lstsq(large / sizes, targets / target_sizes)[0]
+    residuals = large / sizes @ mixtures - targets / target_sizes
+    if np.linalg.norm(residuals, axis=0).max() > 1e-8:
+        return None
+    across = (
+        null_space(mixtures[:, :-1].T, 1e-9).T if small.size else np.eye(len(sizes))
     )
-    residuals = narrow - wide @ np.linalg.lstsq(wide, narrow)[0]
-    return bool(len(wide) > wide.shape[1] and np.abs(residuals).max(initial=0) < 1e-7)
+    rows = np.zeros((len(across), len(free)))
+    rows[:, free] = np.where(np.abs(across) < 1e-10, 0, across) * sizes
+    return rows, across @ mixtures[:, -1] * target_sizes[-1]
+
+
+def _design(slot: Slot, values: Values) -> tuple[Array, Array, Mask]:
+    """The columns with coefficients, the sum of the offsets, and which is which."""
+    size = len(next(iter(values.values())))
+    matrix = evaluate([c.feature for c in slot.coefficients], values, size).T
+    free = np.array([c.known is None for c in slot.coefficients], dtype=bool)
+    return matrix[:, free], matrix @ [c.known or 0 for c in slot.coefficients], free

@@ -15,6 +15,7 @@ from missfit.errors import NotIdentifiedError
 from missfit.inference.estimate import Control, estimate
 from missfit.inference.estimates import critical_value
 from missfit.inference.fitted import Fitted
+from missfit.inference.start import nearest_allowed
 from missfit.model.parameters import Parameters
 from missfit.numerics.arrays import Array
 from missfit.numerics.optimise import maximise
@@ -23,26 +24,28 @@ from missfit.numerics.parallel import numerical_work
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_DOUBLINGS = 8
+_STRIDES = 8
 
 
 def restricted(
     fitted: Fitted, parameters: Parameters, start: Array
 ) -> tuple[float, Array]:
     """The fall in twice the log-likelihood under further constraints, and where."""
-    start, top = parameters.space.nearest(start), fitted.solution.totals.value
+    model, top = (
+        replace(fitted.model, parameters=parameters),
+        fitted.solution.totals.value,
+    )
     if fitted.solution.sampled:
         # On the same Sobol points, most of the two maxima's error cancels.
         found = maximise(
             fitted.likelihood.totals,
-            start,
+            nearest_allowed(model, start),
             parameters.space,
             tolerance=1e-6,
             max_iterations=300,
         )
         converged, theta, value = found.converged, found.theta, found.totals.value
     else:
-        model = replace(fitted.model, parameters=parameters)
         solution, _ = estimate(model, start, control=Control(progress=False))
         converged, theta, value = (
             solution.converged,
@@ -73,6 +76,7 @@ class Profile:
             inverse = np.eye(len(inverse))
         self._unit = float(np.sqrt(self._row @ inverse @ self._row))
         self._path = inverse @ self._row / self._unit
+        self._last = (parameters.upper - fitted.theta)[position] / self._unit
         self._found = {0.0: (0.0, fitted.theta)}
         self.lower, self.upper = self.conf_int(alpha)
 
@@ -142,9 +146,16 @@ class Profile:
         def excess(step: float) -> float:
             return float(np.sqrt(self._deviance(step)) - abs(target))
 
-        inside, outside = 0.0, 1.1 * target
-        for _ in range(_DOUBLINGS):
+        # A positive parameter moves on the log scale, where long strides lose the way.
+        longest = 1.5 / self._unit if self._power else np.inf
+        inside, stride = 0.0, 1.1 * abs(target)
+        for _ in range(_STRIDES * (2 if self._power else 1)):
+            outside = inside + np.copysign(min(stride, longest), target)
+            if outside > self._last:
+                if inside >= self._last:
+                    break
+                outside = self._last
             if excess(outside) >= 0:
                 return float(brentq(excess, inside, outside, xtol=1e-6))
-            inside, outside = outside, 2 * outside
+            inside, stride = outside, max(stride, abs(outside))
         return float(np.copysign(np.inf, target))

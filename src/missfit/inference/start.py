@@ -29,11 +29,23 @@ def starting_values(model: BoundModel) -> Array:
             regressions.append(_available_cases(model, equation, theta))
     if plain:
         _from_moments(model, plain, theta)
-    theta = parameters.space.nearest(theta)
+    theta = nearest_allowed(model, theta)
     if not regressions:
         return theta
     ridge = np.full(len(theta), _RIDGE)
     return fit_regressions(regressions, theta, parameters.space, ridge, 1.0).theta
+
+
+def nearest_allowed(model: BoundModel, theta: Array) -> Array:
+    """The nearest point that meets the constraints, with the cut points kept apart."""
+    space, identity = model.parameters.space, np.eye(len(theta))
+    nearest = space.nearest(theta)
+    if space.basis is None or not any(e.family.n_cuts > 1 for e in model.equations):
+        return nearest
+    gaps = [1e3 * np.diff(identity[e.cuts], axis=0) for e in model.equations]
+    metric = np.vstack([identity, *gaps])
+    move = np.linalg.lstsq(metric @ space.basis, metric @ (theta - nearest))[0]
+    return np.asarray(nearest + space.basis @ move)
 
 
 def _available_cases(

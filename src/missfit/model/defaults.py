@@ -21,6 +21,7 @@ from missfit.model.transforms import TRANSFORMS
 from missfit.numerics.arrays import Array
 
 _LEAST_FOR_SHAPE = 30
+_GROSS = 2.0
 
 
 def family_of_column(column: Column, as_category: bool) -> Family:
@@ -40,9 +41,9 @@ def family_by_shape(
 ) -> Family:
     """Normal, unless the numbers are few, skewed, odd-tailed or must stay positive.
 
-    The shape must be odd both given the `complete` predictors and given all the
-    `others`: selection on the outcome can distort the first, and a curved outcome
-    model the second, even when the variable is normal.
+    A mildly odd shape given the `complete` predictors may come from selection on the
+    outcome, so it must persist given all the `others`. A grossly odd one need not:
+    an outcome that predicts the variable closely would hide it.
     """
     weights = None if counts is None else counts[column.seen]
     rows = len(column.observed) if weights is None else weights.sum()
@@ -51,11 +52,12 @@ def family_by_shape(
     if undefined_within(column, uses, 6):
         small = rows < _LEAST_FOR_SHAPE and column.observed.min() > 0
         return Lognormal() if small else Flexible()
-    odd = rows >= _LEAST_FOR_SHAPE and all(
-        _is_odd(_residuals(column, given, weights), weights, rows)
-        for given in (complete, others)
-    )
-    return Flexible() if odd else Normal()
+    if rows < _LEAST_FOR_SHAPE:
+        return Normal()
+    oddness = _oddness(_residuals(column, complete, weights), weights, rows)
+    if 1 < oddness < _GROSS:
+        oddness = _oddness(_residuals(column, others, weights), weights, rows)
+    return Flexible() if oddness > 1 else Normal()
 
 
 def undefined_within(
@@ -73,16 +75,18 @@ def undefined_within(
     return None
 
 
-def _is_odd(residuals: Array, weights: Array | None, rows: float) -> bool:
+def _oddness(residuals: Array, weights: Array | None, rows: float) -> float:
+    """Skewness or kurtosis, over the least that matters and is not chance."""
     squares = residuals * residuals
     weighted = squares if weights is None else squares * weights
     variance = weighted.sum() / rows
     skewness = weighted @ residuals / rows / variance**1.5
     kurtosis = weighted @ squares / rows / variance**2 - 3
-    # Each threshold is the least that matters, or else what chance could give.
-    return bool(
-        abs(skewness) > max(0.3, 2.5 * np.sqrt(6 / rows))
-        or abs(kurtosis) > max(0.6, 4 * np.sqrt(24 / rows))
+    return float(
+        max(
+            abs(skewness) / max(0.3, 2.5 * np.sqrt(6 / rows)),
+            abs(kurtosis) / max(0.6, 4 * np.sqrt(24 / rows)),
+        )
     )
 
 

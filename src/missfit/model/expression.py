@@ -39,6 +39,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "maximum": lambda x, y: np.maximum(x, y),
 }
 _LINEAR = {"I", "center", "scale", "offset"}
+_SLOW = {"log", "log1p", "log2", "log10", "normal_score", "expit", "tanh", "sin", "cos"}
 _KINKED = {"abs", "minimum", "maximum"}
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -53,9 +54,7 @@ _ARITHMETIC: dict[type, Callable[..., Any]] = {
 }
 _LOGIC: dict[type, Callable[..., Any]] = {
     ast.And: np.logical_and,
-    ast.BitAnd: np.logical_and,
     ast.Or: np.logical_or,
-    ast.BitOr: np.logical_or,
     ast.Not: np.logical_not,
     ast.Invert: np.logical_not,
 }
@@ -70,6 +69,7 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.NotIn: lambda x, options: reduce(np.logical_and, [x != o for o in options]),
 }
 QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`""")
+_TOKENS = re.compile(QUOTED.pattern + r"|&&?|\|\|?")
 
 
 class Expression:
@@ -100,7 +100,7 @@ class Expression:
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise ModelError(
                 f"{self.text!r} cannot be computed. Check each function's arguments, "
-                "and compare text only with quoted text, as in sex == 'f' or "
+                "and compare text only by ==, != or in, with quoted text: sex == 'f', "
                 "stage in ['III', 'IV']."
             ) from error
 
@@ -125,17 +125,28 @@ class Expression:
     @property
     def is_smooth(self) -> bool:
         """Whether the value has no jump or corner."""
-        return not any(
-            isinstance(node, ast.Compare | ast.Mod | ast.FloorDiv)
-            or (isinstance(node, ast.Call) and _function_name(node) in _KINKED)
-            for node in ast.walk(self.tree)
-        )
+        return not (self.jumps or self._calls(_KINKED))
+
+    @property
+    def jumps(self) -> bool:
+        steps = ast.Compare | ast.Mod | ast.FloorDiv
+        found = any(isinstance(node, steps) for node in ast.walk(self.tree))
+        return found or self._calls({"normal_score"})
+
+    @property
+    def grows(self) -> bool:
+        """Whether the value may grow faster than the logarithm of a column."""
+        return _grows(self.tree)
 
     @property
     def constants(self) -> list[float]:
         """The numbers written in the expression: where a jump is likely to be."""
         found = (n.value for n in ast.walk(self.tree) if isinstance(n, ast.Constant))
         return [float(x) for x in found if isinstance(x, int | float) and x < 1e300]
+
+    def _calls(self, names: Collection[str]) -> bool:
+        calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+        return any(_function_name(call) in names for call in calls)
 
     def _part(self, tree: ast.expr) -> Expression:
         return Expression(ast.unparse(tree), tree)
@@ -248,7 +259,8 @@ def _parse(text: str) -> ast.expr:
 
     def alias(match: re.Match[str]) -> str:
         if match[1] is None:
-            return match[0]
+            # As in R and pandas' query, these bind less tightly than a comparison.
+            return {"&": " and ", "|": " or "}.get(match[0][0], match[0])
         key = f"_quoted_{len(aliases)}_"
         aliases[key] = match[1]
         return key
@@ -270,7 +282,7 @@ def _parse(text: str) -> ast.expr:
         raise ModelError(f"An expression is over {MAX_LENGTH:,} characters long.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(QUOTED.sub(alias, text).strip(), mode="eval")
+            tree = ast.parse(_TOKENS.sub(alias, text).strip(), mode="eval")
         body: ast.expr = Unalias().visit(tree.body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise ModelError(
@@ -291,6 +303,14 @@ def _names(tree: ast.AST) -> tuple[str, ...]:
     called = tree.func if isinstance(tree, ast.Call) else None
     children = [c for c in ast.iter_child_nodes(tree) if c is not called]
     return tuple(dict.fromkeys(name for child in children for name in _names(child)))
+
+
+def _grows(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        return _function_name(node) not in _SLOW and any(map(_grows, node.args))
+    if isinstance(node, ast.Name | ast.Compare):
+        return isinstance(node, ast.Name)
+    return any(map(_grows, ast.iter_child_nodes(node)))
 
 
 def _is_linear(node: ast.expr) -> bool:

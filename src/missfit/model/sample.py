@@ -96,6 +96,8 @@ def _any_seen(columns: dict[str, Column]) -> Mask:
 
 
 def _derive(expression: Expression, table: Table) -> Column:
+    if expression.text in table.names and not set(expression.names) & set(table.names):
+        return table.column(expression.text)  # as `simulate` names it
     inputs = [read_column(table, name) for name in expression.names]
     values = np.asarray(
         expression.evaluate({c.name: c.decode(c.values) for c in inputs})

@@ -19,7 +19,8 @@ LogIntegrand = Callable[[Index, Array], Array]
 
 _MAX_DEPTH = 18
 _MAX_PANELS = 200  # per integral, on average
-_FLOOR = -1000.0
+_FLOOR, _DEEP_FLOOR = -1e3, -1e9
+_STEEP = 30.0
 
 
 def adapt_panels(
@@ -52,6 +53,7 @@ def adapt_panels(
     half = np.tile((edges[1] - edges[0]) / 2, count)
     middle = np.tile(edges[0], count) + half
     top, settled = np.full(count, -1e300), np.zeros(count)
+    best, reach = np.zeros((2, count))
     kept = []
     for depth in range(_MAX_DEPTH + 1):
         nodes = middle + half * points[:, None]
@@ -61,7 +63,11 @@ def adapt_panels(
         np.maximum.at(top, owner, values.max(axis=0))
         settled *= np.exp(previous - top)
 
-        relative = np.maximum(values - top[owner], _FLOOR)
+        relative = np.maximum(values - top[owner], _DEEP_FLOOR)
+        fall = np.ptp(relative, axis=0)
+        # A steep fall that no polynomial follows would ripple, and show false peaks.
+        rough = np.abs(to_last_terms[-1] @ relative) > 1e-4 * fall
+        relative = np.maximum(relative, np.where(rough, _FLOOR, _DEEP_FLOOR))
         mass = half * (weights @ np.exp(relative))
         fine = to_fine @ relative
         error = np.abs(half * (fine_weights @ np.exp(np.clip(fine, -80, 80))) - mass)
@@ -73,7 +79,13 @@ def adapt_panels(
             error += 0.1 * mass * np.abs(to_last_terms @ relative).sum(axis=0)
 
         total = settled + np.bincount(owner, mass, count)
-        split = (error > tolerance * total[owner]) & (top[owner] > -1e300)
+        # A peak too narrow to show lies beside the top node, maybe in the next panel.
+        k, highest = np.nonzero(values == top[owner])
+        best[owner[highest]] = nodes[k, highest]
+        reach[owner[highest]] = 0.3 * half[highest]
+        beside = np.abs(middle - best[owner]) < half + reach[owner]
+        split = (error > tolerance * total[owner]) | (beside & (fall > _STEEP))
+        split &= top[owner] > -1e300
         if depth == _MAX_DEPTH or split.sum() > _MAX_PANELS * count:
             split[:] = False
         done = ~split

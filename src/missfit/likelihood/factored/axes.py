@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from missfit.families import Flexible
+from missfit.families import Family, Flexible
+from missfit.families.counts import Count
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.gaussian import LOG_2PI, Gaps, pairwise_moments
@@ -18,14 +19,23 @@ _EDGES = np.array([1.8, 3.8, 7.0, 16.0, 60.0])
 class ListedAxis:
     """A discrete variable. For Sobol points, each value gets a stretch of the line."""
 
-    def __init__(self, values: Array, log_weights: Array, observed: Array) -> None:
-        self.values, self.log_weights = values, log_weights
+    def __init__(
+        self, family: Family, support: tuple[Array, Array], observed: Array
+    ) -> None:
+        self._family, self._observed = family, observed
+        self.values, self.log_weights = values, _ = support
         self._middles = (values[1:] + values[:-1]) / 2
         counts = np.bincount(
             self._middles.searchsorted(observed), minlength=len(values)
         )
         self._shares = (counts + 1 / len(values)) / (counts.sum() + 1)
         self._edges = ndtri(np.cumsum(self._shares)[:-1])
+
+    def listing(self, level: int) -> tuple[Array, Array]:
+        """The values and their log weights; a higher level skips fewer large counts."""
+        if isinstance(self._family, Count):
+            return self._family.strided(self._observed, level)
+        return self.values, self.log_weights
 
     def to_line(self, x: Array) -> Array:
         scores = ndtri(np.cumsum(self._shares) - self._shares / 2)
@@ -108,7 +118,7 @@ class Axes:
             self._made[variable] = (
                 SmoothAxis(model, equation, observed)
                 if support is None
-                else ListedAxis(*support, observed)
+                else ListedAxis(equation.family, support, observed)
             )
         return self._made[variable]
 

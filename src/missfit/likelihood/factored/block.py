@@ -148,7 +148,15 @@ class Block:
         self, equation: BoundEquation, values: dict[str, Array], moves: bool
     ) -> Dependent:
         roles = self.rows.roles
-        change = roles.probe and roles.probe.change
+        assert roles.probe is not None
+        change, limits, values = roles.probe.change, roles.probe.limits, dict(values)
+        for variable, own in zip(self.nodes.variables, self.nodes.values, strict=True):
+            if variable in limits:
+                name, held = (
+                    roles.model.columns[variable].name,
+                    np.clip(own, *limits[variable]),
+                )
+                values[name] = np.where(np.isnan(own), values[name], held)
         features = roles.model.features.evaluate(
             change(values) if change else values, len(self.nodes)
         )
@@ -167,7 +175,7 @@ class Block:
         values: dict[str, Array],
         changed: bool = False,
     ) -> dict[int, Sequence[Loading]]:
-        """How each slot's features change when an inner variable rises by one."""
+        """How the means' features change when an inner variable rises by one."""
         roles = self.rows.roles
         model = roles.model
 
@@ -180,26 +188,18 @@ class Block:
             rise: Array = after[0] - features[feature]
             return np.nan_to_num(rise, posinf=0, neginf=0)
 
-        by_slot: dict[int, Sequence[Loading]] = {}
-        for slot, own in enumerate(equation.features):
-            if 0 < slot < len(equation.family.mean_labels):
-                by_slot |= {slot: by_slot[0]} if by_slot else {}
-                continue
-            plain: list[tuple[int, int]] = []
-            loadings = []
-            for row, feature in enumerate(own.tolist()):
-                for variable in roles.linear_in(feature):
-                    pair = row, roles.inner.index(variable)
-                    if model.features.items[feature].plain and not changed:
-                        plain.append(pair)
-                    else:
-                        rows, variables = np.array([pair]).T
-                        loadings.append(
-                            Loading(rows, variables, raised(variable, feature))
-                        )
-            if plain:
-                rows, variables = np.array(plain).T
-                loadings.append(Loading(rows, variables, 1.0))
-            if loadings:
-                by_slot[slot] = loadings
-        return by_slot
+        plain: list[tuple[int, int]] = []
+        loadings = []
+        for row, feature in enumerate(equation.features[0].tolist()):
+            for variable in roles.linear_in(feature):
+                pair = row, roles.inner.index(variable)
+                if model.features.items[feature].plain and not changed:
+                    plain.append(pair)
+                else:
+                    rows, variables = np.array([pair]).T
+                    loadings.append(Loading(rows, variables, raised(variable, feature)))
+        if plain:
+            rows, variables = np.array(plain).T
+            loadings.append(Loading(rows, variables, 1.0))
+        slots = range(len(equation.family.mean_labels) if loadings else 0)
+        return dict.fromkeys(slots, loadings)

@@ -101,7 +101,7 @@ class Layout:
         self._check_size(
             np.where(too_many, 1, counts) @ np.where(self._dimension, 40, 1)
         )
-        self._cells = self._enumerate(listed)
+        self._listed = listed
 
     @property
     def is_fixed(self) -> bool:
@@ -114,25 +114,27 @@ class Layout:
 
     def nodes(self, log_terms: LogTerms, accuracy: Accuracy) -> Nodes:
         """The completions that matter at the theta of `log_terms`, sorted by row."""
+        listed = self._enumerate(
+            min(accuracy.level, 1) if accuracy.sampled else accuracy.level
+        )
         if self.is_fixed:
-            return self._cells
-        row = self._cells.row
-        parts = [self._cells.take(np.flatnonzero(~self._thinned[row]))]
-        for cells, cover in self._groups(accuracy):
+            return listed
+        row = listed.row
+        parts = [listed.take(np.flatnonzero(~self._thinned[row]))]
+        for cells, cover in self._groups(row, accuracy):
             starts = run_starts(row[cells])
             step = _CELLS if self._dimension[row[cells[0]]] else 50 * _CELLS
             bounds = starts[run_starts(starts // step)]
             for chunk in np.split(cells, bounds[1:]):
-                found = cover(self._cells.take(chunk), log_terms)
+                found = cover(listed.take(chunk), log_terms)
                 parts.append(_thin(*found, accuracy.tolerance * 1e-3))
                 self._check_size(sum(map(len, parts)))
         nodes = Nodes.joined(parts)
         return nodes.take(np.argsort(nodes.row, kind="stable"))
 
     def _groups(
-        self, accuracy: Accuracy
+        self, row: Index, accuracy: Accuracy
     ) -> Iterator[tuple[Index, Callable[[Nodes, LogTerms], tuple[Nodes, Array]]]]:
-        row = self._cells.row
         groups: list[tuple[Mask, Callable[[Nodes, LogTerms], tuple[Nodes, Array]]]] = [
             (self._thinned & (self._dimension == 0), lambda cells, f: (cells, f(cells)))
         ]
@@ -149,19 +151,21 @@ class Layout:
             (np.flatnonzero(rows[row]), cover) for rows, cover in groups if rows.any()
         )
 
-    def _enumerate(self, listed: Mask) -> Nodes:
+    def _enumerate(self, level: int) -> Nodes:
         row = np.flatnonzero(self._rows.plan.in_blocks)
-        values = np.full((len(listed), len(row)), np.nan)
-        nodes = Nodes(row, np.zeros(len(row)), self._variables, values)
+        blank = np.full((len(self._listed), len(row)), np.nan)
+        nodes = Nodes(row, np.zeros(len(row)), self._variables, blank)
         for k, variable in enumerate(self._variables):
             axis = self._axes[variable]
             if isinstance(axis, ListedAxis):
-                copies = np.where(listed[k][nodes.row], len(axis.values), 1)
+                values, log_weights = axis.listing(level)
+                copies = np.where(self._listed[k][nodes.row], len(values), 1)
+                self._check_size(copies.sum())
                 nodes = nodes.take(np.repeat(np.arange(len(nodes)), copies))
-                own = listed[k][nodes.row]
-                times = own.sum() // len(axis.values)
-                nodes.values[k, own] = np.tile(axis.values, times)
-                nodes.log_weight[own] += np.tile(axis.log_weights, times)
+                own = self._listed[k][nodes.row]
+                times = own.sum() // len(values)
+                nodes.values[k, own] = np.tile(values, times)
+                nodes.log_weight[own] += np.tile(log_weights, times)
                 known = self._rows.roles.model.equation_of[variable].known
                 if known is not None:  # no more successes than trials
                     trials = self._rows.filled[known, nodes.row]
@@ -261,7 +265,8 @@ def _thin(nodes: Nodes, log_terms: Array, least_share: float) -> Nodes:
     """Drop the completions whose share of their row is too small to matter."""
     order = np.argsort(nodes.row, kind="stable")
     starts = run_starts(nodes.row[order])
-    values, shares = log_sum_runs(log_terms[order], starts)
+    _, shares = log_sum_runs(log_terms[order], starts)
     keep = shares > least_share
-    keep[starts[values < -1e299]] = True  # an impossible row must stay, and be seen
+    # An impossible row must stay, and be seen.
+    keep[starts[~np.logical_or.reduceat(keep, starts)]] = True
     return nodes.take(order[keep])

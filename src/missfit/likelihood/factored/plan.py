@@ -7,8 +7,8 @@ form. An *outer* one is enumerated or given quadrature nodes. The rest are prune
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,11 +22,13 @@ from missfit.numerics.arrays import Array, Index, Mask
 class Probe:
     """An equation's linear predictors, whose distribution given the data is wanted.
 
-    `change` alters the predictors' values first, as a marginal effect needs.
+    `change` alters the predictors' values first, as a marginal effect needs. Before
+    that, the completions of each variable in `limits` are held within its pair.
     """
 
     equation: BoundEquation
     change: Callable[[dict[str, Array]], dict[str, Array]] | None = None
+    limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)
 
 
 class Roles:
@@ -71,7 +73,8 @@ class Roles:
         return [variable for variable in self.inner if variable in linear]
 
     def moving_slots(self, equation: BoundEquation) -> int:
-        return sum(any(self.linear_in(k) for k in own) for own in equation.features)
+        moves = any(self.linear_in(k) for k in equation.features[0])
+        return moves * len(equation.family.mean_labels)
 
     def _is_plain(self, equation: BoundEquation, gappy: set[str]) -> bool:
         items = (self.model.features.items[k] for k in equation.features[0])
@@ -168,7 +171,12 @@ def _inner(
     inner[roles.inner] = needed[roles.inner]
     products: list[tuple[int, int, Mask]] = []
     for equation, used in uses:
-        for item in {model.features.items[k] for own in equation.features for k in own}:
+        # A density can have several peaks in a variable that drives its precision.
+        for name in (
+            equation.source.precision.predictors if equation.source.precision else ()
+        ):
+            inner[model.position[name]] &= ~used
+        for item in (model.features.items[k] for k in equation.features[0]):
             if item.plain:
                 continue
             for name in item.curved:

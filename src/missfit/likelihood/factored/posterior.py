@@ -59,7 +59,8 @@ class Posterior:
         self._moving: list[Regression] = []
         if self._spread is not None and block.kind.dimension:
             self._collapse(self._spread, rung)
-        self.log_terms[np.isnan(self.log_terms)] = -np.inf
+        # A far node can round onto a bound, where the density is undefined or infinite.
+        self.log_terms[~np.isfinite(self.log_terms)] = -np.inf
 
     def _collapse(self, spread: Spread, rung: int) -> None:
         block, theta, gaps = self.block, self._theta, spread.gaps
