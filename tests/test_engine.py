@@ -291,3 +291,12 @@ def test_a_close_outcome_does_not_hide_a_skewed_covariate():
     data = drawn_pair(lambda rng, n: rng.lognormal(0, 1, n), 0.5)
 
     assert "'x' (flexible)" in " ".join(mf.fit("y ~ x", data).notes)
+
+
+def test_the_nodes_follow_a_hidden_tail_that_moves_the_slope():
+    data = drawn_pair(lambda rng, n: rng.lognormal(0, 1.5, n), 1, rows=400)
+    data["x"][data["y"] > 6] = np.nan
+    fit = mf.fit("y ~ x", data, family={"x": "lognormal"})
+
+    assert fit.converged
+    assert abs(fit.params.x - 1) < 3 * fit.bse.x

@@ -172,7 +172,9 @@ def _contrasts(
         ),
         None,
     )
-    jumps = any(f.codes is not None or f.expression.jumps for f in own)
+    # A normal score jumps at a value that many rows share.
+    scored = any(f.expression.calls({"normal_score"}) for f in own)
+    jumps = scored or any(f.codes is not None or f.expression.jumps for f in own)
     if jumps and not (coded or column.has_at_most(_MAX_STEPS)):
         raise ModelError(
             f"{column.name!r} enters through a step, so it has no slope to average. "

@@ -26,6 +26,7 @@ QUADRATURE_GOAL = 0.001
 SOBOL_GOAL = 0.05
 _MAX_LEVEL = 4
 _MAX_ERROR = 0.25  # past this at the last level, the fit has not converged
+_STALE, _MAX_TURNS = 0.5, 25
 _ROUND = 25  # Newton steps after which the nodes are laid again
 
 
@@ -177,18 +178,18 @@ class _Search:
             likelihood.adapt(optimum.theta, 0)
             optimum = self._climb(likelihood, optimum.theta, None, rough, False, _ROUND)
         error = shift = np.nan
-        for self._level in itertools.count(1):
+        least_shift = 1e-7 * max(len(self._model.rows), 2e3)
+        for turn in itertools.count():
+            # After a long move the nodes may only be stale: lay the same rule anew.
+            finer = not (error > _STALE and turn < _MAX_TURNS)
+            self._level += finer
             before = optimum
             likelihood.adapt(before.theta, self._level)
             if self._iterations >= self._limit:
                 break
             error, shift = self._pull(likelihood, before)
-            settled = likelihood.is_sampled or shift < 1e-7 * max(
-                len(self._model.rows), 2e3
-            )
-            if (
-                error < goal and settled and before.converged
-            ) or self._level == _MAX_LEVEL:
+            settled = error < goal and (likelihood.is_sampled or shift < least_shift)
+            if (finer and settled and before.converged) or self._level == _MAX_LEVEL:
                 break
             optimum = self._climb(
                 likelihood, before.theta, before.curvature, rough, False, self._limit

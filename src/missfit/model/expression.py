@@ -125,13 +125,12 @@ class Expression:
     @property
     def is_smooth(self) -> bool:
         """Whether the value has no jump or corner."""
-        return not (self.jumps or self._calls(_KINKED))
+        return not (self.jumps or self.calls(_KINKED))
 
     @property
     def jumps(self) -> bool:
         steps = ast.Compare | ast.Mod | ast.FloorDiv
-        found = any(isinstance(node, steps) for node in ast.walk(self.tree))
-        return found or self._calls({"normal_score"})
+        return any(isinstance(node, steps) for node in ast.walk(self.tree))
 
     @property
     def grows(self) -> bool:
@@ -144,7 +143,7 @@ class Expression:
         found = (n.value for n in ast.walk(self.tree) if isinstance(n, ast.Constant))
         return [float(x) for x in found if isinstance(x, int | float) and x < 1e300]
 
-    def _calls(self, names: Collection[str]) -> bool:
+    def calls(self, names: Collection[str]) -> bool:
         calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
         return any(_function_name(call) in names for call in calls)
 

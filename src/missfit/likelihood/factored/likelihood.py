@@ -21,7 +21,7 @@ from missfit.numerics.optimise import Totals
 from missfit.numerics.parallel import parallel_map
 
 _PARTITION_ROWS = 25_000
-_KEPT_BYTES = 170e6  # for nodes and the blocks kept on them, beyond 3 times the data
+_KEPT_BYTES = 120e6  # for nodes and the blocks kept on them, beyond 3 times the data
 
 
 class FactoredLikelihood:

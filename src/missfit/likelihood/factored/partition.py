@@ -24,7 +24,7 @@ from missfit.numerics.rules import (
     standard_rule,
 )
 
-_ELEMENTS = 1_500_000  # in a block's largest array
+_ELEMENTS = 2_500_000  # in a block's largest array
 _SEARCH_RUNG = 1  # enough to tell which completions matter
 
 
