@@ -351,3 +351,12 @@ def test_a_transformed_response_can_be_refitted_to_its_simulation(table):
     again = mf.fit("log(positive) ~ x", fit.simulate(seed=0))
 
     assert ((again.params - fit.params) / fit.bse).abs().max() < 4
+
+
+def test_changing_the_table_afterwards_does_not_change_the_fit(gappy):
+    fit = mf.fit("y ~ x + z", gappy, weights="positive")
+    before = fit.margins().params, fit.mean("z").params
+    gappy.loc[:, ["x", "z", "positive"]] = 0.0
+
+    assert fit.margins().params.equals(before[0])
+    assert fit.mean("z").params.equals(before[1])

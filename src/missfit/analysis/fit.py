@@ -104,10 +104,11 @@ def fit(
             strata=strata,
         )
         bound = bind(specified, written, sample, cases)
+        sampled = weights is not None and not sample.weights_are_counts
+        del sample  # as large as the table
         solution, likelihood = estimate(
             bound, method=method, control=settings, seed=seed, n_jobs=n_jobs
         )
-        sampled = weights is not None and not sample.weights_are_counts
         fitted = Fitted(bound, solution, likelihood, design, cov, sampled)
         likelihood.release()
         result = Fit(specified, fitted, table, cases)

@@ -63,7 +63,7 @@ class Fit(Estimates):
             self._all_covariance[np.ix_(self._own, self._own)],
             df=fitted.df,
             notes=[
-                *table.notes,
+                *dict.fromkeys(table.notes),
                 *account.notes_on(fitted, analysis.variable in model.family),
             ],
             title=str(analysis.source.formula),

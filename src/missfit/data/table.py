@@ -98,7 +98,6 @@ class Table:
             self._frame, "index", pd.RangeIndex(self.rows)
         )
         self.notes: list[str] = []
-        self._columns: dict[str, Column] = {}
 
     def row_name(self, position: int) -> str:
         return f"row {position + 1} (index {self.index[position]})"
@@ -119,9 +118,7 @@ class Table:
 
     def column(self, name: str, *, categorical: bool = False) -> Column:
         """With `categorical`, text may look like numbers without being refused."""
-        if name not in self._columns:
-            self._columns[name] = self._typed(name, self.series(name), categorical)
-        return self._columns[name]
+        return self._typed(name, self.series(name), categorical)
 
     def column_like(self, known: Column) -> Column:
         """The column of that name, coded as `known` is."""
@@ -171,9 +168,7 @@ class Table:
             values = np.where(codes < 0, np.nan, codes)
             return Column(name, values, levels, bool(dtype.ordered))
         if is_numeric_dtype(dtype) and dtype.kind != "c":
-            return self._numbers(
-                name, series.to_numpy(float, copy=True, na_value=np.nan)
-            )
+            return self._numbers(name, series.to_numpy(float, na_value=np.nan))
         seen = series.notna().to_numpy()
         kind = infer_dtype(series[seen])
         if kind in _NUMBERS or not seen.any():

@@ -200,7 +200,8 @@ class _Binder:
         return BoundModel(
             equations,
             causal_order(self._equations),
-            columns,
+            # On the model's own copy, which the caller cannot change later.
+            [c.with_values(row) for c, row in zip(columns, self._values, strict=True)],
             list(self._factors.bound.values()),
             self._features,
             lay_out(equations, self._features, self._model.fixed, self._model.equal),

@@ -50,6 +50,10 @@ class Factor:
             if found.ndim == 2:
                 self.labels = [str(k + 1) for k in range(len(found))]
             source = Column(self.name, found)
+        # Only the levels are needed from here on.
+        self._columns = {
+            n: c.with_values(np.empty(0)) for n, c in self._columns.items()
+        }
         if is_category:
             check_level_count(source)
             self.codes = source.distinct

@@ -25,10 +25,14 @@ class Rows:
         self.roles, self.values, self.weights = roles, values, weights
         self.missing = np.isnan(values)
         self.plan = Plan(roles, self.missing)
-        self.filled = np.where(self.missing, model.fillers[:, None], values)
         self.features = model.features.evaluate(model.named(self.filled), len(weights))
         if not np.isfinite(self.features.sum()):  # a filler can leave a term undefined
             np.nan_to_num(self.features, copy=False, posinf=0, neginf=0)
+        del self.filled  # a jointly normal model never asks for it again
+
+    @cached_property
+    def filled(self) -> Array:
+        return np.where(self.missing, self.roles.model.fillers[:, None], self.values)
 
     def regression(self, equation: BoundEquation, rows: Index) -> Regression:
         known = None if equation.known is None else self.filled[equation.known, rows]
