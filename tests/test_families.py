@@ -161,8 +161,8 @@ def test_trials_and_offsets_match_statsmodels(table):
     np.testing.assert_allclose([*fit.params, fit.llf], [*usual.params, usual.llf], 1e-7)
 
     usual = sm.GLM(
-        table["count"], design, sm.families.Poisson(), exposure=table.tries
-    ).fit()
+        table["count"], design, sm.families.Poisson(), offset=np.log(table.tries)
+    ).fit(method="newton")
     fit = mf.fit("count ~ x + offset(log(tries))", table, family="poisson")
     np.testing.assert_allclose(
         [*fit.params, *fit.bse], [*usual.params, *usual.bse], 1e-5

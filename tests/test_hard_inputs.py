@@ -177,8 +177,8 @@ def test_two_columns_of_one_name_are_refused(gappy):
         lambda t: t.sample(frac=1, random_state=0).set_axis([7, 3, 3, 10] * 75),
         lambda t: t.reindex(range(-5, 300)),
         pl.from_pandas,
-        lambda t: pl.from_pandas(t, nan_to_null=False).with_columns(
-            pl.col("g").cast(pl.Categorical)
+        lambda t: pl.from_pandas(t).with_columns(
+            pl.col("g").cast(pl.Categorical), pl.col("x").fill_null(np.nan)
         ),
         pa.Table.from_pandas,
     ],

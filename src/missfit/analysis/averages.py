@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from missfit.numerics.arrays import Array
 
 # The names of some estimates, their values and their covariance.
 Found = tuple[list[str], Array, Array]
-Change = Callable[[dict[str, Array]], dict[str, Array]]
 
 _MAX_GROUPS = 100
 _MAX_STEPS = 20
