@@ -265,3 +265,12 @@ def test_a_polyline_equals_interpolation():
 def test_trigamma_matches_scipy():
     x = np.geomspace(1e-3, 1e6, 200)
     np.testing.assert_allclose(trigamma(x), special.polygamma(1, x), rtol=1e-11)
+
+
+def test_few_values_keep_a_tail_only_if_they_thin_out():
+    counts, rating = (
+        np.repeat(np.arange(7.0), [200, 90, 40, 15, 6, 2, last]) for last in (1, 30)
+    )
+
+    assert score_map(counts, None).values.max() > 10
+    assert score_map(rating, None).is_discrete

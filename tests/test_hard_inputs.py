@@ -351,3 +351,18 @@ def test_level_order_is_named_and_never_guessed(gappy):
         mf.fit("visit ~ z", gappy, family="ordinal")
     gappy["visit"] = pd.Categorical(gappy.visit, ["week4", "week12", "week24"], True)
     assert "week4 < week12 < week24" in str(mf.fit("visit ~ z", gappy))
+
+
+@pytest.mark.parametrize("wild", [9_999, 1e6])
+def test_one_wild_value_is_not_separation(table, wild):
+    table.loc[table.event.argmax(), "x"] = wild
+    fit = mf.fit("event ~ x", table)
+
+    assert fit.converged
+    assert_same(fit, mf.fit("event ~ x", table[table.x < wild]), rtol=1e-3)
+
+
+def test_two_spellings_of_a_step_in_whole_numbers_agree(gappy):
+    gappy["age"] = (55 + 8 * gappy.w).round()
+
+    assert_same(*(mf.fit(f"y ~ I(age {step})", gappy) for step in (">= 60", "> 59")))

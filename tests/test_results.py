@@ -360,3 +360,45 @@ def test_changing_the_table_afterwards_does_not_change_the_fit(gappy):
 
     assert fit.margins().params.equals(before[0])
     assert fit.mean("z").params.equals(before[1])
+
+
+@pytest.mark.parametrize(
+    ("large", "small", "options"),
+    [
+        ("y ~ x + center(z) + w", "y ~ x + z", {"fixed": {"y~Intercept": 0}}),
+        ("y ~ x + I(x + z) + w", "y ~ x + z", {"fixed": {"y~x": 1}}),
+        ("y ~ x + poly(z, 2)", "y ~ x + z", {"equal": [["y~x", "y~z"]]}),
+        (["y ~ x", "phi(y) ~ w"], "y ~ x", {"fixed": {"sigma(y)": 1}}),
+    ],
+)
+def test_the_smaller_models_constraints_keep_their_meaning(
+    table, large, small, options
+):
+    table["z"] += 5
+    larger, smaller = mf.fit(large, table), mf.fit(small, table, **options)
+
+    assert larger.lr_test(smaller).statistic == pytest.approx(
+        2 * (larger.llf - smaller.llf)
+    )
+
+
+def test_a_shuffled_response_is_other_data(table):
+    shuffled = table.assign(event=table.event.to_numpy()[::-1])
+    with pytest.raises(mf.ModelError, match="different rows or values"):
+        mf.fit("event ~ x + z", table).lr_test(mf.fit("event ~ x", shuffled))
+
+
+@pytest.mark.parametrize("term", ["sqrt(count)", "sqrt(6 - tries)"])
+def test_an_infinite_slope_has_no_margin(table, term):
+    with pytest.raises(mf.ModelError, match="no finite slope"):
+        mf.fit(f"y ~ {term}", table).margins()
+
+
+def test_a_step_in_a_missing_count_is_predicted_exactly(table):
+    table["k"] = np.random.default_rng(1).poisson(80, 300)
+    table["y"] += 2 * (table.k > 80)
+    fit = mf.fit("y ~ I(k > 80)", with_gaps(table, "k"), family={"k": "poisson"})
+    intercept, step, _, log_mean = fit.joint.params
+
+    expected = intercept + step * stats.poisson.sf(80, np.exp(log_mean))
+    assert fit.predict({"k": [None]}).iloc[0] == pytest.approx(expected, rel=1e-5)

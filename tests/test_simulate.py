@@ -75,3 +75,13 @@ def test_a_wrong_specification_is_named(change, design, message):
     params = {name: x for name, x in (PARAMS | change).items() if x is not None}
     with pytest.raises(mf.MissfitError, match=message):
         mf.simulate(MODEL, params, 10, design)
+
+
+def test_a_flexible_variable_has_its_samples_shape():
+    sample = np.random.default_rng(0).gamma(2, size=5_000)
+    x = mf.simulate(
+        "x ~ 1", {}, 50_000, family=mf.families.Flexible(values=sample), seed=1
+    ).x
+
+    shares = [0.1, 0.5, 0.9]
+    np.testing.assert_allclose(x.quantile(shares), np.quantile(sample, shares), 0.04)

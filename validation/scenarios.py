@@ -90,6 +90,7 @@ SHAPES = {
     "pbc copper": resampled(np.exp(mf.datasets.load("pbc")["log_copper"])),
     "colon nodes": resampled(pd.read_csv(COLON)["nodes"]),
     "Ozone": resampled(mf.datasets.load("airquality")["Ozone"]),
+    "rounded income": lambda u: np.round(np.exp(10.5 + 0.8 * special.ndtri(u)), -4),
     "z + skewed error": None,
 }
 

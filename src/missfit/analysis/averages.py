@@ -13,6 +13,7 @@ from missfit.inference.fitted import Fitted
 from missfit.likelihood.factored.plan import Probe
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.expression import suggestion
+from missfit.model.terms import Factor
 from missfit.numerics.arrays import Array
 
 # The names of some estimates, their values and their covariance.
@@ -39,7 +40,7 @@ class _PerRow:
                 self.values = 1.0 * (self.values == column.distinct[:, None])
                 self.labels = [column.label(code) for code in column.distinct]
             return
-        self._expected = Expectation(model, fitted.theta, rows, Probe(equation))
+        self._expected = Expectation(fitted, rows, Probe(equation))
         found, family = self._expected.values, equation.family
         # The values are an affine map of what the family gives.
         self._map, shift = np.eye(len(found)), np.zeros(len(found))
@@ -128,9 +129,7 @@ def marginal_effects(fitted: Fitted) -> Found:
 
         key = name if step or level is not None else "", level, step
         if key not in done:
-            found = Expectation(
-                model, fitted.theta, model.values, Probe(analysis, change)
-            )
+            found = Expectation(fitted, model.values, Probe(analysis, change))
             done[key] = np.column_stack(
                 [found.values @ weights, found.gradient(weights)]
             )
@@ -184,6 +183,12 @@ def _contrasts(
         step = _STEP * min(
             column.observed.std(), np.median(np.abs(column.observed)) or np.inf
         )
+        if not all(_has_slope(model, factor, column.name, step) for factor in own):
+            raise ModelError(
+                f"A term of {column.name!r} has no finite slope at some of its values, "
+                "as sqrt has none at 0, so it has no average slope. Compare "
+                "predictions at two values instead."
+            )
         yield (
             column.name,
             [(c / step, None, k * step) for k, c in enumerate((-1.5, 2, -0.5))],
@@ -194,6 +199,16 @@ def _contrasts(
         plain = not jumps and code - reference == 1
         label = column.name if plain else f"{column.name}[T.{column.label(code)}]"
         yield label, [(1, code, 0), (-1, reference, 0)]
+
+
+def _has_slope(model: BoundModel, factor: Factor, name: str, step: float) -> bool:
+    """Whether two steps up change the factor about equally, over the rows as seen."""
+    values = model.named(model.values)
+    path = np.array(
+        [factor.evaluate(values | {name: values[name] + k * step}) for k in range(3)]
+    )
+    first, second = np.diff(path[:, ~np.isnan(path[0])], axis=0)
+    return bool(np.abs(second - first).sum() <= 0.02 * np.abs(first).sum())
 
 
 def _position(model: BoundModel, name: str) -> int:
@@ -217,6 +232,8 @@ def _check_grouping(
     model: BoundModel, group: int, target: int, modelled: Mapping[int, BoundEquation]
 ) -> None:
     by, equation = model.columns[group].name, modelled.get(group)
+    if group == target:
+        raise ModelError(f"{by!r} cannot group its own mean. Leave by= out.")
     if equation and (group in model.descendants(target) or target not in modelled):
         raise ModelError(
             f"{by!r} is modelled given {model.columns[target].name!r}, so it cannot "

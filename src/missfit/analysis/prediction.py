@@ -35,7 +35,7 @@ def predict(
     model, analysis = fitted.model, fitted.model.equations[0]
     given = model.values if new is None else _read(model, new)
     values = _only_ancestors(model, given)
-    expected = Expectation(model, fitted.theta, values, Probe(analysis))
+    expected = Expectation(fitted, values, Probe(analysis))
     labels = analysis.family.outcome_labels
     if interval is None:
         if labels is None:
@@ -68,7 +68,7 @@ def _spread(fitted: Fitted, values: Array, mean: Array) -> Array:
     def square(eta: Sequence[Array], cuts: Array) -> list[Array]:
         return [eta[0] ** 2 + fitted.correction * np.exp(-eta[1])]
 
-    found = Expectation(fitted.model, fitted.theta, values, Probe(analysis), square)
+    found = Expectation(fitted, values, Probe(analysis), square)
     return np.asarray(analysis.scale**2 * found.values - (mean - analysis.centre) ** 2)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
@@ -15,7 +15,7 @@ import pandas as pd
 
 from missfit.data.table import Column, Table
 from missfit.errors import DataError, ModelError
-from missfit.families import Binomial, Family, Multinomial, Normal
+from missfit.families import Binomial, Family, Flexible, Multinomial, Normal
 from missfit.families.categorical import Categories
 from missfit.model.bound import BoundModel, Slot, cut_names, slots_of
 from missfit.model.expression import suggestion
@@ -189,6 +189,9 @@ class _Values:
         self._used[key] = name
         return self._given[key]
 
+    def offer(self, defaults: Iterable[tuple[str, float]]) -> None:
+        self._given = {name.replace(" ", ""): x for name, x in defaults} | self._given
+
     def check_all_used(self) -> None:
         for name in self.names:
             if name.replace(" ", "") not in self._used:
@@ -212,6 +215,10 @@ class _Declared(Column):
 def _declared(equation: Equation, values: _Values) -> tuple[Family, Column]:
     """The family with levels, its own or from the parameters' names, and a column."""
     name, family = equation.variable, equation.family or Normal()
+    if isinstance(family, Flexible):  # these cuts give the sample's own shape
+        values.offer(
+            zip(cut_names(name, family), family.start(np.empty(0), None), strict=True)
+        )
     if not isinstance(family, Categories) or equation.known:
         return family, Column(name, np.empty(0))
     levels: Sequence[str | float] | None = family.levels

@@ -33,11 +33,14 @@ class Flexible(Family):
     skew
         Of the error distribution F, between -1 and 1; 0 is the normal. Left out, it
         is chosen from the data.
+    discrete
+        Allow only the values that were seen, however many they are.
     values
         For `mf.simulate`: a sample that shows the shape. A fit uses its data.
     """
 
     skew: float | None = None
+    discrete: bool = False
     values: Sequence[float] | Array | None = field(
         default=None, repr=False, compare=False
     )
@@ -59,7 +62,7 @@ class Flexible(Family):
                 "The flexible family takes its shape from data. To simulate from it, "
                 "give mf.families.Flexible(values=a sample), or use fit.simulate()."
             )
-        return score_map(np.asarray(self.values, dtype=float), None)
+        return score_map(np.asarray(self.values, dtype=float), None, self.discrete)
 
     @property
     def link(self) -> Link:
@@ -75,7 +78,7 @@ class Flexible(Family):
 
     def bind(self, column: Column, counts: Array | None) -> Family:
         own = None if counts is None else counts[column.seen]
-        return replace(self, learnt=score_map(column.observed, own))
+        return replace(self, learnt=score_map(column.observed, own, self.discrete))
 
     def prepare(self, y: Array, known: Array | None) -> Response:
         """An atom needs h at its interval's ends; other values, h and its slope."""

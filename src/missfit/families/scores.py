@@ -86,22 +86,27 @@ class ScoreMap:
         return np.log(np.where(slopes > 0, slopes, 1))
 
 
-def score_map(observed: Array, counts: Array | None) -> ScoreMap:
+def score_map(
+    observed: Array, counts: Array | None, discrete: bool = False
+) -> ScoreMap:
     values, place = np.unique(observed, return_inverse=True)
     tally = np.bincount(place, counts).astype(float)
     rows, below = tally.sum(), np.cumsum(tally)
-    if len(values) <= 10 or (len(values) <= 30 and rows >= 10 * len(values)):
-        edges = np.concatenate([[-np.inf], ndtri(below[:-1] / rows), [np.inf]])
-        table = np.repeat(edges[1:-1], 2), np.repeat(values, 2)[1:-1]
-        return ScoreMap(*table, edges[1:-1], edges[1:-1], values, edges[:-1], edges[1:])
-
     edges = ndtri((np.concatenate([[0], below]) + 0.5) / (rows + 1))
     middles = ndtri((below - tally / 2 + 0.5) / (rows + 1))
     low, median, high = np.interp([-1, 0, 1], middles, values)
-    is_atom = tally >= max(_ATOM_SHARE * rows, 5)
+
+    few = len(values) <= 10 or (len(values) <= 30 and rows >= 10 * len(values))
+    is_atom = tally >= max(0 if few else _ATOM_SHARE * rows, 5)
     # The end nearer the median is a floor or a ceiling, and so is a repeated value.
     reach = np.abs(values[[0, -1]] - median)
     is_atom[[0, -1]] = (reach < reach[::-1] * 2 / 3) | (tally[[0, -1]] > 3)
+    # Where the values thin out, the missing ones may lie beyond them.
+    closed = is_atom[[0, -1]].all() or len(values) <= 5 or rows < 50
+    if discrete or (few and closed):
+        edges = np.concatenate([[-np.inf], ndtri(below[:-1] / rows), [np.inf]])
+        table = np.repeat(edges[1:-1], 2), np.repeat(values, 2)[1:-1]
+        return ScoreMap(*table, edges[1:-1], edges[1:-1], values, edges[:-1], edges[1:])
 
     cuts = _choose_cuts(edges, below, is_atom)
     points = {

@@ -115,6 +115,10 @@ def _unbounded_directions(
     if not small.any():
         return directions
     features = np.nan_to_num(model.observed_features[equation.features[0]])
+    # One wild value is predicted perfectly by any slope, and shows no separation.
+    low, high = np.quantile(features, [0.05, 0.95], axis=1, keepdims=True)
+    margin = np.where(high > low, 10 * (high - low), np.inf)
+    features = np.clip(features, low - margin, high + margin)
     reach = np.abs(directions[equation.cuts]).max(axis=0, initial=0)
     for place in means:
         reach = np.maximum(reach, np.abs(directions[place].T @ features).max(axis=1))

@@ -83,6 +83,7 @@ class Solution:
     iterations: int
     out_of_iterations: bool
     trace: list[tuple[int, float, float]]  # rule level, log-likelihood, decrement
+    level: int  # of the last integration rule
     integration_error: float  # in standard errors; 0 if nothing was approximated
     value_error: float  # the same, in the log-likelihood
     sampled: bool
@@ -162,6 +163,7 @@ class _Search:
             self._iterations,
             self._iterations >= self._limit,
             self._trace,
+            self._level,
             error,
             shift,
             likelihood.is_sampled,

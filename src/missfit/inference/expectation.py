@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from missfit.families import Normal
+from missfit.inference.fitted import Fitted
 from missfit.likelihood import Completions
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.likelihood.factored.plan import Probe
@@ -62,18 +63,18 @@ class Expectation:
 
     def __init__(
         self,
-        model: BoundModel,
-        theta: Array,
+        fitted: Fitted,
         rows: Array,
         probe: Probe,
         measure: Measure | None = None,
     ) -> None:
+        model, theta, solution = fitted.model, fitted.theta, fitted.solution
         self._theta, self._equation = theta, probe.equation
         self._measure = measure or self._mean
         completions = Completions(rows, np.ones(rows.shape[1]))
         probe = replace(probe, limits=limits_for(model, probe.equation))
         self._likelihood = FactoredLikelihood(model, completions, probe=probe)
-        self._likelihood.adapt(theta, 1)
+        self._likelihood.adapt(theta, 1 if solution.sampled else max(solution.level, 1))
         self._unit = self._likelihood.unit_of_row
         self.values = self._by_row(
             [(part.units, part.values) for part in self._parts()]

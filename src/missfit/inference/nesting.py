@@ -6,6 +6,7 @@ likelihood describes. So the larger model is refitted, held to the smaller's ter
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,10 +16,10 @@ from missfit.errors import ModelError
 from missfit.inference.fitted import Fitted
 from missfit.inference.hypotheses import Test
 from missfit.inference.profile import restricted
-from missfit.model.bound import BoundModel, Slot
+from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.parameters import Parameters
-from missfit.model.terms import Values, evaluate
-from missfit.numerics.arrays import Array, Mask
+from missfit.model.terms import Values
+from missfit.numerics.arrays import Array
 
 
 def likelihood_ratio_test(first: Fitted, second: Fitted) -> Test:
@@ -50,11 +51,14 @@ def _check_same_data(first: BoundModel, second: BoundModel) -> None:
         )
 
     def summary(model: BoundModel, name: str) -> Array:
-        seen = model.columns[model.position[own.variable]].seen
+        response = model.columns[model.position[own.variable]]
         column = model.columns[model.position[name]]
-        rows = seen & column.seen
-        weights = model.weights[rows]
-        return np.array([weights.sum(), weights @ column.values[rows] ** 2])
+        rows = response.seen & column.seen
+        x, y = column.values[rows], response.values[rows]
+        return (
+            np.array([rows[rows], x * x, (x + y) ** 2, (x + 1) ** 2])
+            @ model.weights[rows]
+        )
 
     for name in first.position:
         if name in second.position and not np.allclose(
@@ -68,35 +72,46 @@ def _check_same_data(first: BoundModel, second: BoundModel) -> None:
 
 
 def _held_to(large: BoundModel, small: BoundModel) -> Parameters | None:
-    """The larger's parameters, constrained to give the smaller's written equations."""
+    """The larger's parameters, held to give the smaller's linear predictors.
+
+    Only the equations that the smaller writes or constrains are compared.
+    """
     own, other = large.parameters, small.parameters
     within = {equation.variable: equation for equation in large.equations}
-    values = _filled(large)
-    relations: list[tuple[Array, float]] = []
-    for narrow in (e for e in small.equations if e.source.origin == "written"):
+    values, blocks = _filled(large), []
+    for narrow in small.equations:
+        if (
+            narrow.source.origin != "written"
+            and not other.constrained[narrow.span].any()
+        ):
+            continue
         wide = within.get(narrow.variable)
-        if wide is None or wide.family != narrow.family:
+        if wide is None or (wide.family, wide.family.n_cuts) != (
+            narrow.family,
+            narrow.family.n_cuts,
+        ):
             return None
         if not set(narrow.source.predictors) <= set(values):
             return None
-        for slot, place, inner in zip(
-            wide.slots, wide.places, narrow.slots, strict=True
-        ):
-            found = _relations(slot, inner, values, wide.family.n_cuts > 0)
-            if found is None:
-                return None
-            rows = np.zeros((len(found[0]), len(own.names)))
-            rows[:, place] = found[0]
-            relations += zip(rows, found[1], strict=True)
-    try:
-        held = replace(own, fixed=other.fixed, equal=other.equal, relations=relations)
-        # The larger's own constraints must add nothing to the smaller's.
-        both = replace(held.holding(own.fixed), equal=[*own.equal, *other.equal])
-        agree = all(other.fixed.get(name, x) == x for name, x in own.fixed.items())
-        nested = both.space.dimension == held.space.dimension < own.space.dimension
-    except ModelError:
+        for j in range(len(wide.slots)):
+            blocks.append(_predictors(((large, wide), (small, narrow)), j, values))
+    left, right = np.split(np.vstack(blocks), [len(own.names)], axis=1)
+
+    outer, inner = (
+        p.space.directions(np.empty((len(p.names), 0))) for p in (own, other)
+    )
+    gap = right @ other.space.origin - left @ own.space.origin
+    design, targets = left @ outer, np.column_stack([right @ inner, gap])
+    mixtures = np.linalg.lstsq(design, targets, rcond=1e-11)[0]
+    if np.abs(design @ mixtures - targets).max() > 1e-7 * max(np.abs(gap).max(), 1):
         return None
-    return held if agree and nested else None
+    allowed = np.hstack([mixtures[:, :-1], null_space(design, 1e-11)])
+    across = null_space(allowed.T, 1e-9).T if allowed.size else np.eye(len(allowed))
+    rows = across @ outer.T
+    rows[np.abs(rows) < 1e-10] = 0
+    point = own.space.origin + outer @ mixtures[:, -1]
+    relations = list(zip(rows, rows @ point, strict=True))
+    return replace(own, relations=relations) if relations else None
 
 
 def _filled(model: BoundModel) -> Values:
@@ -107,34 +122,27 @@ def _filled(model: BoundModel) -> Values:
     return model.named(values)
 
 
-def _relations(
-    wide: Slot, narrow: Slot, values: Values, has_cuts: bool
-) -> tuple[Array, Array] | None:
-    """R and q such that Rb = q leaves `wide` just the predictors that `narrow` has."""
-    (large, offset, free), (small, inner_offset, _) = (
-        _design(slot, values) for slot in (wide, narrow)
-    )
-    usable = np.isfinite(large.sum(axis=1) + small.sum(axis=1) + offset + inner_offset)
-    large = large[usable]
-    targets = np.column_stack([small, inner_offset - offset])[usable]
-    sizes, target_sizes = (np.linalg.norm(m, axis=0) + 1e-300 for m in (large, targets))
-    if has_cuts:  # they absorb any constant
-        large, targets = large - large.mean(axis=0), targets - targets.mean(axis=0)
-    mixtures = np.linalg.lstsq(large / sizes, targets / target_sizes)[0]
-    residuals = large / sizes @ mixtures - targets / target_sizes
-    if np.linalg.norm(residuals, axis=0).max() > 1e-8:
-        return None
-    across = (
-        null_space(mixtures[:, :-1].T, 1e-9).T if small.size else np.eye(len(sizes))
-    )
-    rows = np.zeros((len(across), len(free)))
-    rows[:, free] = np.where(np.abs(across) < 1e-10, 0, across) * sizes
-    return rows, across @ mixtures[:, -1] * target_sizes[-1]
-
-
-def _design(slot: Slot, values: Values) -> tuple[Array, Array, Mask]:
-    """The columns with coefficients, the sum of the offsets, and which is which."""
+def _predictors(
+    pairs: Sequence[tuple[BoundModel, BoundEquation]], slot: int, values: Values
+) -> Array:
+    """A few rows that give one slot from each model's parameters, side by side."""
     size = len(next(iter(values.values())))
-    matrix = evaluate([c.feature for c in slot.coefficients], values, size).T
-    free = np.array([c.known is None for c in slot.coefficients], dtype=bool)
-    return matrix[:, free], matrix @ [c.known or 0 for c in slot.coefficients], free
+    features = np.vstack(
+        [m.features.evaluate(values, size, e.features[slot]) for m, e in pairs]
+    )
+    # A last row of ones carries the first cut point, from which the slot is taken.
+    features = np.vstack([features, np.ones(size)])
+    root = np.linalg.qr(
+        features[:, np.isfinite(features.sum(axis=0))].T, "r"
+    ) / np.sqrt(size)
+    sides, start = [], 0
+    for model, equation in pairs:
+        count, cuts = len(equation.features[slot]), equation.family.n_cuts
+        side = np.zeros((len(root) + max(cuts - 1, 0), len(model.parameters.names)))
+        side[: len(root), equation.places[slot]] = root[:, start : start + count]
+        if cuts:
+            side[: len(root), equation.cuts.start] = -root[:, -1]
+            side[len(root) :, equation.cuts] = np.diff(np.eye(cuts), axis=0)
+        sides.append(side)
+        start += count
+    return np.hstack(sides)

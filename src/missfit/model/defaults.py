@@ -22,6 +22,7 @@ from missfit.numerics.arrays import Array
 
 _LEAST_FOR_SHAPE = 30
 _GROSS = 2.0
+_MAX_STEPPED = 100
 
 
 def family_of_column(column: Column, as_category: bool) -> Family:
@@ -52,12 +53,17 @@ def family_by_shape(
     if undefined_within(column, uses, 6):
         small = rows < _LEAST_FOR_SHAPE and column.observed.min() > 0
         return Lognormal() if small else Flexible()
-    if rows < _LEAST_FOR_SHAPE:
-        return Normal()
-    oddness = _oddness(_residuals(column, complete, weights), weights, rows)
-    if 1 < oddness < _GROSS:
-        oddness = _oddness(_residuals(column, others, weights), weights, rows)
-    return Flexible() if oddness > 1 else Normal()
+    if rows >= _LEAST_FOR_SHAPE:
+        oddness = _oddness(_residuals(column, complete, weights), weights, rows)
+        if 1 < oddness < _GROSS:
+            oddness = _oddness(_residuals(column, others, weights), weights, rows)
+        if oddness > 1:
+            return Flexible()
+    # Between whole numbers, a normal value would fall on either side of a step.
+    stepped = any(column.name in use.names and use.jumps for use in uses)
+    if stepped and column.has_at_most(_MAX_STEPPED) and not (column.distinct % 1).any():
+        return Flexible(discrete=True)
+    return Normal()
 
 
 def undefined_within(

@@ -28,7 +28,7 @@ class Parameters:
     known: Mapping[int, float]  # offsets and absent intercepts, which are not shown
     fixed: Mapping[str, float]
     equal: Sequence[Sequence[str]]
-    relations: Sequence[tuple[Array, float]] = ()  # (r, q), for r @ values = q
+    relations: Sequence[tuple[Array, float]] = ()  # (r, q), for r @ theta = q
 
     @cached_property
     def shown(self) -> Index:
@@ -108,8 +108,8 @@ class Parameters:
         rows = [self.matrix[k] for k, _ in values]
         targets = [value - self.shift[k] for k, value in values]
         for row, target in self.relations:
-            rows.append(row @ self.matrix)
-            targets.append(target - row @ self.shift)
+            rows.append(row)
+            targets.append(target)
         for first, *others in self.equal:
             j = self.position(first)
             for k in map(self.position, others):
