@@ -16,7 +16,7 @@ from missfit.likelihood.factored.partition import Partition
 from missfit.likelihood.factored.plan import Probe, Roles, distinct_columns
 from missfit.likelihood.factored.posterior import Posterior
 from missfit.model.bound import BoundModel
-from missfit.numerics.arrays import Array, Index
+from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.optimise import Totals
 from missfit.numerics.parallel import parallel_map
 
@@ -52,12 +52,13 @@ class FactoredLikelihood:
             # In this order, and with these keys, the nodes do not depend on row order.
             keys = _keys(model, values)
             order = np.argsort(keys)
-            values, weights, keys = (
-                values.take(order, axis=1),
-                weights[order],
-                keys[order],
-            )
-            self._unit = np.argsort(order)[self._unit]
+            values, keys = values.take(order, axis=1), keys[order]
+            # Identical rows would share their Sobol points, and so their error.
+            new = ~_repeats(values, keys)
+            place = np.cumsum(new) - 1
+            weights = np.bincount(place, weights[order]).astype(float)
+            values, keys = values.compress(new, axis=1), keys[new]
+            self._unit = place[np.argsort(order)][self._unit]
 
         self._log_scales = np.zeros(len(values))
         for equation in model.equations:
@@ -177,6 +178,17 @@ def _merged(rows: Completions) -> tuple[Array, Array, Index]:
     first, unit = distinct_columns([codes])
     weights = np.bincount(unit, rows.weights).astype(float)
     return rows.values.take(first, axis=1), weights, unit
+
+
+def _repeats(values: Array, keys: Array) -> Mask:
+    """Which rows equal the one before; only one with the same key can."""
+    tied = np.flatnonzero(np.diff(keys) == 0)
+    before, after = values[:, tied], values[:, tied + 1]
+    repeats = np.zeros(len(keys), dtype=bool)
+    repeats[tied + 1] = ((before == after) | (np.isnan(before) & np.isnan(after))).all(
+        0
+    )
+    return repeats
 
 
 def _keys(model: BoundModel, values: Array) -> Array:
