@@ -175,6 +175,7 @@ class _Search:
     ) -> tuple[Optimum, float, float]:
         goal = SOBOL_GOAL if likelihood.is_sampled else QUADRATURE_GOAL
         rough = (goal / 5) ** 2
+        tolerance = self._control.tolerance * (1e3 if likelihood.is_sampled else 1)
         optimum = self._climb(likelihood, theta, None, rough, False, _ROUND)
         while not optimum.converged and optimum.iterations == _ROUND:
             likelihood.adapt(optimum.theta, 0)
@@ -191,16 +192,27 @@ class _Search:
                 break
             error, shift = self._pull(likelihood, before)
             settled = error < goal and (likelihood.is_sampled or shift < least_shift)
-            if (finer and settled and before.converged) or self._level == _MAX_LEVEL:
-                break
+            last = (finer and settled and before.converged) or self._level == _MAX_LEVEL
+            mark, aim = len(self._trace), tolerance if last else rough
             optimum = self._climb(
-                likelihood, before.theta, before.curvature, rough, False, self._limit
+                likelihood, before.theta, before.curvature, aim, last, self._limit
             )
-        tolerance = self._control.tolerance * (1e3 if likelihood.is_sampled else 1)
-        optimum = self._climb(
-            likelihood, optimum.theta, optimum.curvature, tolerance, True, self._limit
-        )
-        return optimum, error, shift
+            if likelihood.is_sampled and self._ran_away(optimum, mark):
+                if self._level == _MAX_LEVEL:
+                    return optimum, np.inf, np.inf
+                optimum, error = before, 0.0
+            elif last:
+                return optimum, error, shift
+        # Out of iterations: no more steps, only the information where the search is.
+        optimum = self._climb(likelihood, optimum.theta, None, tolerance, True, 0)
+        return replace(optimum, converged=False), error, shift
+
+    def _ran_away(self, optimum: Optimum, mark: int) -> bool:
+        """Whether a climb gained far more than promised, by leaning on one point."""
+        if mark == len(self._trace):
+            return False
+        _, value, decrement = self._trace[mark]
+        return optimum.totals.value - value > 3 + 3 * decrement
 
     def _pull(self, likelihood: Likelihood, before: Optimum) -> tuple[float, float]:
         """How far the new rule moves the analysis, and the log-likelihood."""

@@ -55,7 +55,8 @@ class Accuracy:
     def sobol_rules(self, dimension: int, keys: Array, extra: int) -> list[Rule]:
         def rule(turn: int, power: int, which: Index) -> tuple[Array, Array]:
             # Points that placed a frame would give a biased integral in it.
-            return sobol_rule(dimension, power, keys[which] + turn)
+            # Each level has its own, so that a freak point does not outlast it.
+            return sobol_rule(dimension, power, keys[which] + turn + 5 * self.level)
 
         least = 5 + (dimension > 4) + (dimension > 8)
         first = least + self.level + extra
