@@ -30,6 +30,7 @@ MODELS = {
     "auxiliary": ("y ~ x", "y x w", {"auxiliary": ["w", "event"]}),
     "flexible": ("event ~ skewed + w", "skewed w", {"family": {"skewed": "flexible"}}),
     "gamma x": ("y ~ log(positive)", "y positive", {"family": {"positive": "gamma"}}),
+    "t x": ("y ~ heavy + z", "heavy", {"family": {"heavy": "student_t"}}),
     "beta x": ("y ~ share + z", "share", {"family": {"share": "beta"}}),
     "count x": ("y ~ count + z", "count", {"family": {"count": "negbin"}}),
     "trials x": (["y ~ wins", "trials(wins, tries) ~ z"], "wins", {}),
