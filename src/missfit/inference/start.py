@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from missfit.families import Normal
 from missfit.families.regression import Regression, fit_regressions
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array
@@ -21,9 +20,8 @@ def starting_values(model: BoundModel) -> Array:
     theta: Array = np.zeros(len(parameters.names))
     plain, regressions = [], []
     for equation in model.equations:
-        simple = equation.known is None and equation.source.precision is None
         free = not parameters.constrained[equation.span].any()
-        if isinstance(equation.family, Normal) and simple and free:
+        if equation.is_plain_normal and free:
             plain.append(equation)
         else:
             regressions.append(_available_cases(model, equation, theta))

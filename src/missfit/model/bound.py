@@ -10,11 +10,12 @@ import numpy as np
 
 from missfit.data.table import Column
 from missfit.errors import ModelError
-from missfit.families import Family
+from missfit.families import Family, Normal
 from missfit.families.designs import Constant, Dense, Design
 from missfit.families.regression import Regression
 from missfit.model.formula import Formula
 from missfit.model.parameters import Parameters
+from missfit.model.sample import count_cases
 from missfit.model.spec import Equation
 from missfit.model.terms import (
     INTERCEPT,
@@ -113,6 +114,12 @@ class BoundEquation:
     def span(self) -> slice:
         return slice(self.places[0].start, self.cuts.stop)
 
+    @property
+    def is_plain_normal(self) -> bool:
+        """Whether the response is normal, with one variance for all rows."""
+        constant = self.known is None and self.source.precision is None
+        return isinstance(self.family, Normal) and constant
+
     def designs(self, features: Array, where: Index | slice = ALL) -> list[Design]:
         """From the columns `where` of all the model's features."""
 
@@ -178,8 +185,7 @@ class BoundModel:
         return {equation.response: equation for equation in self.equations}
 
     def count(self, rows: Mask) -> int:
-        """How many cases these rows stand for."""
-        return int(rows.sum() if self.counts is None else self.counts[rows].sum())
+        return count_cases(rows, self.counts)
 
     def named(self, values: Array) -> dict[str, Array]:
         return dict(zip(self.position, values, strict=True))

@@ -15,6 +15,11 @@ from missfit.model.spec import Equation, Model
 from missfit.numerics.arrays import Array, Index, Mask
 
 
+def count_cases(rows: Mask, counts: Array | None) -> int:
+    """How many cases these rows stand for."""
+    return int(rows.sum() if counts is None else counts[rows].sum())
+
+
 @dataclass(frozen=True)
 class Sample:
     table: Table
@@ -28,8 +33,7 @@ class Sample:
         return self.weights if self.weights_are_counts else None
 
     def count(self, rows: Mask) -> int:
-        """How many cases these rows stand for."""
-        return int(rows.sum() if self.counts is None else self.counts[rows].sum())
+        return count_cases(rows, self.counts)
 
     def take(self, keep: Mask) -> Sample:
         if keep.all():

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from missfit.families import Normal
 from missfit.likelihood.factored.normal import NormalSystem
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Index, Mask
@@ -53,7 +52,7 @@ class Roles:
         condition: bool = True,
     ) -> None:
         self.model, self.keep, self.probe = model, keep, probe
-        normal = [e for e in model.equations if condition and _has_one_variance(e)]
+        normal = [e for e in model.equations if condition and e.is_plain_normal]
         gappy = {e.variable for e in normal if incomplete[e.response]}
         joint = [e for e in normal if self._is_plain(e, gappy)]
         self.joint = {e.response for e in joint}
@@ -155,11 +154,6 @@ def distinct_columns(rows: Sequence[Index | Mask]) -> tuple[Index, Index]:
     example = np.zeros(label.max() + 1, dtype=np.intp)
     example[label] = np.arange(len(label))
     return example, label
-
-
-def _has_one_variance(equation: BoundEquation) -> bool:
-    constant = equation.known is None and equation.source.precision is None
-    return isinstance(equation.family, Normal) and constant
 
 
 def _inner(
