@@ -1,0 +1,38 @@
+"""Why values are missing: the labels in a column of reasons, and what they mean."""
+
+from __future__ import annotations
+
+import re
+
+from missfit.data.table import Level, level_label
+
+SUFFIX = "__reason"
+NOT_APPLICABLE = "not applicable"
+# Added to a label that looks like "not applicable", to say that it is not.
+HIDDEN_MARK = " (a value exists)"
+
+_LOOK_ALIKE = re.compile(
+    r"(item |question )?("
+    r"nap|n ?/ ?a|n\.a\.?|niu|not in universe|out of (scope|universe)|iap"
+    r"|(in|non|non |not )app(l|lic|licable)?\.?|(does not|doesn.t|did not) apply"
+    r"|((legitimate|legit|valid|logical|appropriate|planned|routed) )?skip(ped)?"
+    r"|not relevant|(not |in)eligible"
+    r")(\W.*)?"
+)
+
+
+def reason_label(level: Level) -> str:
+    """One spelling for 1, 1.0 and "1.0"."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", level_label(level).strip())
+
+
+def reason_key(label: str) -> str:
+    """What labels are compared by: letter case and spacing make no difference."""
+    return " ".join(reason_label(label).casefold().replace("_", " ").split())
+
+
+def looks_inapplicable(label: str) -> bool:
+    """Whether the label may mean "not applicable", without being that."""
+    key = reason_key(label)
+    settled = key == NOT_APPLICABLE or key.endswith(HIDDEN_MARK)
+    return not settled and bool(_LOOK_ALIKE.fullmatch(key.replace("-", " ")))
