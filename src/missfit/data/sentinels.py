@@ -43,7 +43,7 @@ def _at_end(values: Array, counts: Index, sign: int) -> list[float]:
         rest = values[k:]
         while len(rest) > 1 and rest[-1] in _LONG and rest[-1] * sign < 0:
             rest = rest[:-1]
-        codes, repeated = values[:k], bool(counts[:k].sum() >= _REPEATED)
+        codes, repeated = values[:k], bool(counts[:k].mean() >= _REPEATED)
         if _lie_apart(codes, rest, repeated) or _alone_negative(codes, rest, repeated):
             found = codes.tolist()
     return found
