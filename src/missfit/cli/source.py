@@ -27,6 +27,12 @@ class Reading:
         COLUMN=TYPE, with numeric, text, categorical or ordered. Repeatable.
     levels
         COLUMN=A,B,C, lowest first; makes the column ordered. Repeatable.
+    codes
+        COLUMN=CODE:LABEL,CODE:LABEL for codes that mark a gap and say why. Repeatable.
+    not_applicable
+        A label or code that means there is no value to find. Repeatable.
+    applicable
+        A label that looks like "not applicable" but hides a value. Repeatable.
     missing
         A cell that marks a gap, in place of the usual ones. Repeatable.
     sep
@@ -41,6 +47,9 @@ class Reading:
 
     types: list[str] = field(default_factory=list)
     levels: list[str] = field(default_factory=list)
+    codes: list[str] = field(default_factory=list)
+    not_applicable: list[str] = field(default_factory=list)
+    applicable: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     sep: str | None = None
     decimal: str | None = None
@@ -51,14 +60,19 @@ class Reading:
 def load(data: str, reading: Reading) -> pd.DataFrame:
     """The table that DATA names, with the reader's notes in its `attrs`."""
     from missfit import datasets
+    from missfit.data.codes import decode
     from missfit.data.declarations import apply_declarations
     from missfit.data.readers import read
 
     types = assignments.mapping("--types", reading.types, "stage=categorical")
     levels = assignments.lists("--levels", reading.levels, "dose=low,high")
+    codes = _codes(reading.codes)
     if not data.startswith(EXAMPLE_PREFIX):
         return read(
             data,
+            codes,
+            reading.not_applicable,
+            applicable=reading.applicable,
             types=types,
             levels=levels,
             missing=reading.missing or None,
@@ -67,11 +81,33 @@ def load(data: str, reading: Reading) -> pd.DataFrame:
             decimal=reading.decimal,
             header_line=reading.header_line,
         )
-    if reading != Reading(reading.types, reading.levels):
+    text_options = reading.sep, reading.decimal, reading.encoding, reading.header_line
+    if reading.missing or text_options != (None,) * 4:
         raise DataError(
-            f"Only --types and --levels apply to {data!r}; leave out the other "
-            "options for reading a file."
+            f"Only --codes, --not-applicable, --applicable, --types and --levels apply "
+            f"to {data!r}; leave out the other options for reading a file."
         )
-    table = datasets.load(data.removeprefix(EXAMPLE_PREFIX))
+    table: pd.DataFrame = decode(
+        datasets.load(data.removeprefix(EXAMPLE_PREFIX)),
+        codes,
+        not_applicable=reading.not_applicable,
+        applicable=reading.applicable,
+    )
     apply_declarations(table, types, levels)
     return table
+
+
+def _codes(values: list[str]) -> dict[str, dict[str, str]]:
+    example = "income=-9:refused,-8:unknown"
+    codes: dict[str, dict[str, str]] = {}
+    for name, items in assignments.lists("--codes", values, example).items():
+        pairs = [[part.strip() for part in item.split(":", 1)] for item in items]
+        codes[name] = {pair[0]: pair[-1] for pair in pairs}
+        # A comma inside a label would otherwise turn the rest of it into a code.
+        if len(set(map(len, pairs))) > 1 or len(codes[name]) < len(pairs):
+            raise DataError(
+                f"--codes gives {name!r} the codes {','.join(items)!r}; list each "
+                "once, and label all or none, with no comma in a label, as in "
+                f"--codes {example}."
+            )
+    return codes

@@ -8,12 +8,18 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from missfit.data.codes import Codebook, Codes, Entries
 from missfit.data.declarations import apply_declarations, check_declared_columns
 from missfit.data.layout import count, find_layout
+from missfit.data.reasons import SUFFIX, looks_inapplicable
 from missfit.errors import DataError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", "")
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -23,7 +29,10 @@ Tokens = Collection[str] | Mapping[str, Collection[str]]
 
 def read(
     path: str | os.PathLike[str],
+    codes: Codes | None = None,
+    not_applicable: Entries = (),
     *,
+    applicable: Entries = (),
     types: Mapping[str, str] | None = None,
     levels: Mapping[str, Sequence[object]] | None = None,
     missing: Tokens | None = None,
@@ -41,6 +50,9 @@ def read(
     ----------
     path
         The file; its suffix gives the format.
+    codes, not_applicable, applicable
+        The codes that mark a gap and say why, as in `decode`. They are taken out
+        before `types` and `levels` apply.
     types
         Column to "numeric", "text" (kept as written), "categorical" or "ordered".
     levels
@@ -60,6 +72,7 @@ def read(
         raise DataError(f"read needs the path of a file, not a {type(path).__name__}.")
     file = Path(path).expanduser()
     types, levels = types or {}, levels or {}
+    codebook = Codebook(codes, not_applicable, applicable)
     notes: list[str] = []
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
     try:
@@ -70,12 +83,15 @@ def read(
                     "files; leave them out for Parquet."
                 )
             frame = _read_parquet(file)
+            coded: dict[str, pd.Series] = {}
+            keep_text = [name for name in types if types[name] == "text"]
         elif suffix in TEXT_SUFFIXES:
             _check_text_options(sep, decimal, header_line)
             content = _utf8_content(file, encoding)
-            frame = _read_text(
-                content, types, missing, sep, decimal, header_line, notes
+            frame, coded = _read_text(
+                content, codebook, types, missing, sep, decimal, header_line, notes
             )
+            keep_text = list(frame.columns)  # what is still text was kept for a reason
         else:
             raise DataError(
                 f"Cannot read {str(file)!r}: {suffix} files are not supported; "
@@ -88,8 +104,10 @@ def read(
         ) from error
     if frame.empty:
         raise DataError(f"{str(file)!r} has no rows of data; check that it is whole.")
-    apply_declarations(frame, types, levels)
     frame.attrs["notes"] = notes
+    if codebook:
+        frame = codebook.apply(frame, coded, keep_text)
+    apply_declarations(frame, types, levels)
     return frame
 
 
@@ -155,13 +173,15 @@ def _utf8_content(file: Path, encoding: str) -> bytes:
 
 def _read_text(
     content: bytes,
+    codebook: Codebook,
     types: Mapping[str, str],
     missing: Tokens | None,
     sep: str | None,
     decimal: str | None,
     header_line: int | None,
     notes: list[str],
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
+    """The table, and by column the coded cells that were taken out of it."""
     import pyarrow as pa
 
     from missfit.data import cells, delimited
@@ -169,16 +189,29 @@ def _read_text(
     layout = find_layout(content, sep, header_line)
     notes.extend(layout.notes)
     tokens = _by_column(missing, layout.header.cells)
+    reasons = [n for n in layout.header.cells if n.endswith(SUFFIX)]
+    for name in reasons:
+        own_gaps = isinstance(missing, Mapping) and name in missing
+        if not own_gaps and types.get(name) != "text":
+            # Among reasons, N/A is an answer: blanking it would get the value imputed.
+            usual = tokens.get(name, cells.PROGRAM_GAPS)
+            tokens[name] = [token for token in usual if not looks_inapplicable(token)]
+    types = {**dict.fromkeys(reasons, "text"), **types}
     options = cells.CellOptions(layout.sep, decimal, tokens, types)
 
     table = None
     sample = delimited.sample_columns(content, layout)
+    if sample is not None:
+        sample = sample.drop_columns(
+            list(filter(codebook.spellings, sample.column_names))
+        )
     if sample is not None and (numeric := cells.evident_decimals(sample, options)):
         taken = set[str]().union(*numeric.values())
         table = delimited.split_with_numbers(content, layout, numeric, taken, notes)
     if table is None:
         table, taken = delimited.split_columns(content, layout, notes), set()
     _check_distinct(table.column_names)
+    table, coded = _take_codes(table, codebook)
     table = cells.interpret(table, taken, options, notes)
     frame: pd.DataFrame = table.to_pandas(
         types_mapper={pa.bool_(): pd.BooleanDtype()}.get,
@@ -187,10 +220,33 @@ def _read_text(
         split_blocks=table.num_columns < 90
         and all(sum(map(bool, map(len, c.chunks))) > 1 for c in table.columns),
     )
+    for name in coded:
+        if table[name].type == pa.int64():
+            frame[name] = table[name].to_pandas(types_mapper=lambda _: pd.Int64Dtype())
     all_have_gaps = all(column.null_count for column in table.columns)
     if all_have_gaps and (empty := int(frame.isna().all(axis=1).sum())):
         notes.append(f"Kept {count(empty, 'row')} in which every value is missing.")
-    return frame
+    return frame, coded
+
+
+def _take_codes(
+    table: "pa.Table", codebook: Codebook
+) -> tuple["pa.Table", dict[str, pd.Series]]:
+    """Blank the codes while they are text: later REF spoils numbers and NA is lost.
+
+    Only exact spellings go, as -9.000 is -9000 where the decimal mark is a comma.
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    coded = {}
+    for position, name in enumerate(table.column_names):
+        if spellings := codebook.spellings(name):
+            text = pc.utf8_trim_whitespace(table[name])
+            is_code = pc.is_in(text, pa.array(spellings))
+            coded[name] = pc.if_else(is_code, text, None).to_pandas()
+            table = table.set_column(position, name, pc.if_else(is_code, None, text))
+    return table, coded
 
 
 def _by_column(missing: Tokens | None, names: list[str]) -> dict[str, list[str]]:
