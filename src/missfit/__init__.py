@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from missfit.errors import (
+    CodeWarning,
     ConvergenceWarning,
     DataError,
     LimitError,
@@ -14,31 +15,45 @@ from missfit.errors import (
 
 if TYPE_CHECKING:
     from missfit import datasets, families
-    from missfit.analysis.fit import fit
+    from missfit.analysis.fit import fit, ignorability
+    from missfit.analysis.mechanisms import Mechanisms, mechanisms
+    from missfit.analysis.pattern_mixture import PatternMixture, pattern_mixture
     from missfit.analysis.result import Fit
     from missfit.analysis.sampling import frequencies
+    from missfit.analysis.sensitivity.result import Sensitivity
+    from missfit.analysis.sensitivity.verb import sensitivity
     from missfit.analysis.simulate import simulate
+    from missfit.data.codes import decode
     from missfit.data.readers import read
     from missfit.inference.estimate import Control
     from missfit.inference.estimates import Estimates
     from missfit.model.spec import Model
 
 __all__ = [
+    "CodeWarning",
     "Control",
     "ConvergenceWarning",
     "DataError",
     "Estimates",
     "Fit",
     "LimitError",
+    "Mechanisms",
     "MissfitError",
     "Model",
     "ModelError",
     "NotIdentifiedError",
+    "PatternMixture",
+    "Sensitivity",
     "datasets",
+    "decode",
     "families",
     "fit",
     "frequencies",
+    "ignorability",
+    "mechanisms",
+    "pattern_mixture",
     "read",
+    "sensitivity",
     "simulate",
 ]
 
@@ -47,10 +62,18 @@ _HOMES = {
     "Control": "inference.estimate",
     "Estimates": "inference.estimates",
     "Fit": "analysis.result",
+    "Mechanisms": "analysis.mechanisms",
     "Model": "model.spec",
+    "PatternMixture": "analysis.pattern_mixture",
+    "Sensitivity": "analysis.sensitivity.result",
+    "decode": "data.codes",
     "fit": "analysis.fit",
     "frequencies": "analysis.sampling",
+    "ignorability": "analysis.fit",
+    "mechanisms": "analysis.mechanisms",
+    "pattern_mixture": "analysis.pattern_mixture",
     "read": "data.readers",
+    "sensitivity": "analysis.sensitivity.verb",
     "simulate": "analysis.simulate",
 }
 

@@ -23,3 +23,7 @@ class LimitError(MissfitError, ValueError):
 
 class ConvergenceWarning(UserWarning):
     """A fit was returned with `converged` false."""
+
+
+class CodeWarning(UserWarning):
+    """A value that was used as it is looks like a code for a missing one."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from missfit.analysis.ignorability import notes_on_gaps
 from missfit.inference.estimate import QUADRATURE_GOAL
 from missfit.inference.expectation import limits_for
 from missfit.inference.fitted import Fitted
@@ -61,10 +64,13 @@ def standard_errors(fitted: Fitted) -> str:
     return f"robust, for the design ({used}), t on {fitted.df:.0f} df"
 
 
-def notes_on(fitted: Fitted, named_family: bool) -> list[str]:
+def notes_on(
+    fitted: Fitted, named_family: bool, departures: Sequence[str]
+) -> list[str]:
+    """`departures` says how a sensitivity analysis has changed the gaps."""
     model, solution = fitted.model, fitted.solution
-    analysis, notes = model.equations[0], list(model.notes)
-    if not named_family and analysis.family.categorical:
+    analysis, notes = model.equations[0], [*departures, *model.notes, *model.suspicions]
+    if not named_family and analysis.family.categorical and not analysis.source.gap:
         notes.append(
             f"The family of {analysis.variable!r} follows its column: "
             f"{analysis.family.label}."
@@ -73,11 +79,8 @@ def notes_on(fitted: Fitted, named_family: bool) -> list[str]:
     if automatic:
         listed = ", ".join(f"{e.variable!r} ({e.family.name})" for e in automatic)
         notes.append(f"Incomplete predictors were given equations: {listed}.")
-    if np.isnan(model.values[list(model.equation_of)]).any():
-        notes.append(
-            "Gaps are taken to be missing at random, given the model's variables."
-        )
-    if idle := model.count(~fitted.adding):
+    notes += notes_on_gaps(fitted, bool(departures))
+    if (idle := model.count(~fitted.adding)) and not departures:
         note = f"Rows that show no modelled variable add nothing: {idle}."
         if len(model.equations) == 1:
             note += " With only the response missing, this is the complete-case fit."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from missfit.data.table import Column
 from missfit.errors import ModelError
 from missfit.inference.expectation import Expectation
+from missfit.inference.filling import Filled, Filling
 from missfit.inference.fitted import Fitted
 from missfit.likelihood.factored.plan import Probe
 from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.derived import Indicator, sources
 from missfit.model.expression import suggestion
 from missfit.model.terms import Factor
 from missfit.numerics.arrays import Array
@@ -73,6 +76,17 @@ def population_mean(fitted: Fitted, variable: str, by: str | None) -> Found:
     model = fitted.model
     target = _position(model, variable)
     group = None if by is None else _position(model, by)
+    involved = [
+        j
+        for k in (target, target if group is None else group)
+        for j in (k, *model.ancestors(k))
+    ]
+    if any(
+        k in model.inapplicable or isinstance(model.columns[k].name, Indicator)
+        for k in involved
+    ):
+        # The distribution of the predictors then differs between kinds of row.
+        return filled_mean(Filling.of(fitted), variable, by)
     equation = model.equation_of.get(target)
     whole = not np.isnan(
         model.values[[target, target if group is None else group]]
@@ -81,8 +95,7 @@ def population_mean(fitted: Fitted, variable: str, by: str | None) -> Found:
     modelled = {} if whole and not trials else model.equation_of
     if group is not None:
         _check_grouping(model, group, target, modelled)
-    rows = model.values.copy()
-    rows[list(modelled)] = np.nan
+    rows = model.blanked(model.values, modelled)
     shares = None if group is None else _PerRow(fitted, group, rows, split=True)
 
     names, means, gradients, directs = [], [], [], []
@@ -112,10 +125,52 @@ def population_mean(fitted: Fitted, variable: str, by: str | None) -> Found:
     return names, np.concatenate(means), covariance
 
 
+def filled_mean(filling: Filling, variable: str, by: str | None) -> Found:
+    """The average over the rows in which the variable applies, their gaps filled."""
+    model = filling.model
+    target = _position(model, variable)
+    group = None if by is None else _position(model, by)
+    if group is not None:
+        gappy = (
+            {group: model.equation_of[group]}
+            if np.isnan(model.values[group]).any() and group in model.equation_of
+            else {}
+        )
+        _check_groups(model, group, target, gappy)
+    filled = Filled(filling, [k for k in (target, group) if k in model.equation_of])
+    column, y = model.columns[target], filled.values[target]
+    equation = model.equation_of.get(target)
+    if equation and equation.family.categorical and equation.known is not None:
+        y = y / filled.values[equation.known]
+    quantities = {variable: y}
+    if column.levels is not None:
+        quantities = {
+            f"{variable}[{column.label(code)}]": 1.0 * (y == code)
+            for code in column.distinct
+        }
+    groups = {"": ~np.isnan(y)}
+    if group is not None:
+        labels = model.columns[group]
+        groups = {
+            f" | {by}={labels.label(code)}": groups[""] & (filled.values[group] == code)
+            for code in labels.distinct
+        }
+    names, means, influences = [], [], []
+    for (where, rows), (name, x) in itertools.product(
+        groups.items(), quantities.items()
+    ):
+        if total := filled.weights[rows].sum():
+            names.append(name + where)
+            means.append(x[rows] @ filled.weights[rows] / total)
+            influences.append(np.where(rows, x - means[-1], 0) / total)
+    return names, np.array(means), filled.covariance(np.array(influences))
+
+
 def marginal_effects(fitted: Fitted) -> Found:
     """Each predictor's effect on the mean response, averaged over completed rows."""
     model, analysis = fitted.model, fitted.model.equations[0]
-    weights = model.weights / model.weights.sum()
+    weights = model.weights * ~model.inapplicable.get(analysis.response, np.False_)
+    weights /= weights.sum()
     done: dict[tuple[str, float | None, float], Array] = {}
 
     def average(name: str, level: float | None, step: float) -> Array:
@@ -214,12 +269,12 @@ def _has_slope(model: BoundModel, factor: Factor, name: str, step: float) -> boo
 def _position(model: BoundModel, name: str) -> int:
     if not isinstance(name, str | int):
         raise ModelError(f"mean() takes one variable, and one for by=, not {name!r}.")
-    response = model.equations[0].source.formula.response
+    response = model.equations[0].variable
     if str(name) in model.position:
         return model.position[str(name)]
-    if name in response.names:
+    if name in sources(response):
         raise ModelError(
-            f"The model has {name!r} only as {response.text!r}. Ask for that, or model "
+            f"The model has {name!r} only as {response!r}. Ask for that, or model "
             f"{name!r} itself with a family such as lognormal."
         )
     raise ModelError(
@@ -232,13 +287,20 @@ def _check_grouping(
     model: BoundModel, group: int, target: int, modelled: Mapping[int, BoundEquation]
 ) -> None:
     by, equation = model.columns[group].name, modelled.get(group)
-    if group == target:
-        raise ModelError(f"{by!r} cannot group its own mean. Leave by= out.")
+    _check_groups(model, group, target, modelled)
     if equation and (group in model.descendants(target) or target not in modelled):
         raise ModelError(
             f"{by!r} is modelled given {model.columns[target].name!r}, so it cannot "
             "group that variable's mean. Group by a predictor."
         )
+
+
+def _check_groups(
+    model: BoundModel, group: int, target: int, modelled: Mapping[int, BoundEquation]
+) -> None:
+    by, equation = model.columns[group].name, modelled.get(group)
+    if group == target:
+        raise ModelError(f"{by!r} cannot group its own mean. Leave by= out.")
     discrete = equation is None or (
         equation.family.categorical and equation.known is None
     )

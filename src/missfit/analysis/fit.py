@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
+import pandas as pd
+
+from missfit.analysis.ignorability import ignorability_table
+from missfit.analysis.job import Job
 from missfit.analysis.result import Fit
-from missfit.analysis.sampling import select
-from missfit.analysis.simulate import read_seed
-from missfit.data.table import Table
-from missfit.errors import ConvergenceWarning, DataError, ModelError
+from missfit.errors import ConvergenceWarning
 from missfit.families import Family
-from missfit.inference.estimate import METHODS, Control, estimate
-from missfit.inference.fitted import COVARIANCES, Fitted
-from missfit.model.binding import CASES, bind
-from missfit.model.sample import read_columns
-from missfit.model.spec import Model, as_model, check_choice
+from missfit.inference.estimate import Control
+from missfit.model.spec import Bound, Model
 from missfit.numerics.parallel import numerical_work
 
 
@@ -28,6 +25,10 @@ def fit(
     family: str | Family | Mapping[str, str | Family] | None = None,
     auxiliary: str | Iterable[str] = (),
     covariates: str = "auto",
+    bounds: Mapping[str, tuple[Bound, Bound]] | None = None,
+    reasons: Mapping[str, str] | None = None,
+    causes: str = "ordered",
+    waves: Iterable[str] | None = None,
     fixed: Mapping[str, float] | None = None,
     equal: Iterable[Iterable[str]] = (),
     cases: str = "all",
@@ -43,7 +44,8 @@ def fit(
 ) -> Fit:
     """Fit a regression whose response and predictors may have gaps.
 
-    The gaps are taken to be missing at random.
+    A gap is taken to be at random unless the model has an equation for it, such as
+    "missing(y) ~ y".
 
     Parameters
     ----------
@@ -51,7 +53,7 @@ def fit(
         A formula, a list of them, or an `mf.Model`.
     data
         A pandas, Polars or Arrow table. It is not changed.
-    family, auxiliary, covariates, fixed, equal
+    family, auxiliary, covariates, bounds, reasons, causes, waves, fixed, equal
         As in `mf.Model`.
     cases
         "all" rows, those whose "response" is seen, or the "complete" ones.
@@ -73,45 +75,18 @@ def fit(
     control
         An `mf.Control`, or a mapping of its settings.
     """
-    specified = as_model(
-        model,
-        family=family,
-        auxiliary=auxiliary,
-        covariates=covariates,
-        fixed=fixed,
-        equal=equal,
-    )
-    check_choice("cases", cases, CASES)
-    check_choice("cov", cov, COVARIANCES)
-    check_choice("method", method, METHODS)
-    settings, seed = Control.of(control), read_seed(seed)
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ModelError(f"n_jobs must be a number of workers, or -1, not {n_jobs!r}.")
-    table = Table(data)
-    if not table.rows:
-        raise DataError(
-            "The data have no rows. Check the file, and any filter or join."
-        )
-
+    job = Job.of(**locals())
     with numerical_work():
-        written = specified.written(table.names)
-        sample, design = select(
-            table,
-            read_columns(specified, written, table),
-            subset=subset,
-            weights=weights,
-            cluster=cluster,
-            strata=strata,
-        )
-        bound = bind(specified, written, sample, cases)
-        sampled = weights is not None and not sample.weights_are_counts
-        del sample  # as large as the table
-        solution, likelihood = estimate(
-            bound, method=method, control=settings, seed=seed, n_jobs=n_jobs
-        )
-        fitted = Fitted(bound, solution, likelihood, design, cov, sampled)
-        likelihood.release()
-        result = Fit(specified, fitted, table, cases)
+        fitted = job.fitted(*job.bind())
+        result = Fit(job.model, fitted, job.table, cases)
     if not result.converged:
         warnings.warn(str(fitted.failure), ConvergenceWarning, stacklevel=2)
     return result
+
+
+def ignorability(
+    model: Model | str | Sequence[str], data: Any, **keywords: Any
+) -> pd.DataFrame:
+    """What `fit(model, data).ignorability` would say, without fitting."""
+    with numerical_work():
+        return ignorability_table(Job.of(model, data, **keywords).bind()[0])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from missfit.data.table import Table, unseen_level
+from missfit.data.table import Column, Table, unseen_level
 from missfit.errors import DataError, ModelError
 from missfit.families import Normal
 from missfit.inference.estimates import critical_value
@@ -18,13 +18,24 @@ from missfit.inference.fitted import Fitted
 from missfit.likelihood.factored.plan import Probe
 from missfit.model import checks
 from missfit.model.bound import BoundModel
+from missfit.model.causes import indicator_column
+from missfit.model.coarse import bound_names, check_bounds
+from missfit.model.derived import Indicator
+from missfit.model.expression import Derived
+from missfit.model.reading import read_variables
+from missfit.model.rows import inapplicable_predictor, not_applicable
 from missfit.model.sample import Sample, check_has_column
-from missfit.model.spec import check_choice
+from missfit.model.spec import Model, check_choice
 from missfit.numerics.arrays import Array
 
 
 def predict(
-    fitted: Fitted, new: Table | None, index: pd.Index[Any], interval: Any, alpha: float
+    specified: Model,
+    fitted: Fitted,
+    new: Table | None,
+    index: pd.Index[Any],
+    interval: Any,
+    alpha: float,
 ) -> pd.Series[float] | pd.DataFrame:
     interval = (
         {True: "confidence", False: None}[interval]
@@ -33,7 +44,7 @@ def predict(
     )
     check_choice("interval", interval, (None, "confidence", "prediction"))
     model, analysis = fitted.model, fitted.model.equations[0]
-    given = model.values if new is None else _read(model, new)
+    given = model.values if new is None else _read(specified, model, new)
     values = _only_ancestors(model, given)
     expected = Expectation(fitted, values, Probe(analysis))
     labels = analysis.family.outcome_labels
@@ -87,30 +98,41 @@ def _limits(mean: Array, margin: Array, least: float, most: float) -> Array:
 
 def _only_ancestors(model: BoundModel, given: Array) -> Array:
     """The values that predict the response; a row without gaps needs no others."""
-    analysis = model.equations[0]
-    values = given.copy()
-    unused = np.ones(len(values), dtype=bool)
-    unused[model.ancestors(analysis.response)] = False
-    values[unused] = np.nan
-    for k in set(range(len(values))) - set(model.equation_of):
+    used = _inputs(model)
+    values = model.blanked(given, set(model.equation_of) - set(used))
+    bounds = {k for e in model.equations for k in e.bounds}
+    for k in set(range(len(values))) - set(model.equation_of) - bounds:
         values[k, np.isnan(values[k])] = model.fillers[k]
     return values
 
 
-def _read(model: BoundModel, new: Table) -> Array:
+def _inputs(model: BoundModel) -> list[int]:
+    """The response's ancestors, and what their terms use where it is observed."""
+    response = model.equations[0].response
+    found = model.ancestors(response)
+    equations = (
+        model.equation_of[k] for k in (response, *found) if k in model.equation_of
+    )
+    names = (name for e in equations for name in e.source.variables[not e.source.gap :])
+    return sorted({*found, *(model.position[name] for name in names)})
+
+
+def _read(specified: Model, model: BoundModel, new: Table) -> Array:
     if not new.rows:
         raise DataError("The new data have no rows. Give at least one.")
     analysis = model.equations[0]
-    ancestors = model.ancestors(analysis.response)
     values = np.full((len(model.columns), new.rows), np.nan)
-    for k in ancestors:
+    for k in _inputs(model):
         known = model.columns[k]
-        if k in analysis.parents:
+        made = isinstance(known.name, Derived) or known.name in specified.bounds
+        if k in analysis.parents and not made:
             check_has_column(new, known.name)
-        if known.name in new.names:
-            values[k] = new.column_like(known).values
+        if made or known.name in new.names:
+            for column in _read_variable(specified, known, new):
+                if column.name in model.position:
+                    values[model.position[column.name]] = column.values
     has_gap = np.isnan(values[analysis.parents]).any(axis=0)
-    for k in ancestors:
+    for k in model.ancestors(analysis.response):
         name, equation = model.columns[k].name, model.equation_of.get(k)
         if equation is None and (lacking := has_gap & np.isnan(values[k])).any():
             raise DataError(
@@ -137,11 +159,37 @@ def _read(model: BoundModel, new: Table) -> Array:
     return values
 
 
+def _read_variable(specified: Model, known: Column, new: Table) -> list[Column]:
+    """The variable, coded as it was in the fit, and its bounds."""
+    name = known.name
+    reasons = {
+        v: column for v, column in specified.reasons.items() if column in new.names
+    }
+    specified = specified.changed(reasons=reasons, waves=())
+    sample = Sample.of(
+        new, read_variables(specified, [name], new, [name] if known.levels else [])
+    )
+    if isinstance(name, Indicator):
+        return [indicator_column(name, sample)]
+    if name in (absent := not_applicable(specified, sample)) and name in _unmasked(
+        specified
+    ):
+        raise inapplicable_predictor(name, sample.row_name(absent[name]))
+    if bound_names(name)[0] in sample.columns:
+        check_bounds(sample, name, {})
+    plain = not isinstance(name, Derived) and name not in specified.bounds
+    return [new.column_like(known)] if plain else list(sample.columns.values())
+
+
+def _unmasked(specified: Model) -> set[str]:
+    return {name for formula in specified.formulas for name in formula.predictors}
+
+
 def _check_terms(model: BoundModel, new: Table, values: Array) -> None:
     columns = {
         c.name: c.with_values(row) for c, row in zip(model.columns, values, strict=True)
     }
-    sample = Sample(new, columns, np.arange(new.rows), np.ones(new.rows), False)
+    sample = Sample.of(new, columns)
     for factor in model.factors:
         checks.check_factor(factor, sample)
         if factor.codes is not None:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from missfit.analysis import account, averages, prediction
+from missfit.analysis import account, averages, ignorability, prediction
+from missfit.analysis.coefficients import coefficients_of
 from missfit.analysis.simulate import simulate_fitted
 from missfit.data.table import Table
 from missfit.display.text import number
@@ -20,10 +21,16 @@ from missfit.inference.fitted import Fitted
 from missfit.inference.hypotheses import Test
 from missfit.inference.nesting import likelihood_ratio_test
 from missfit.inference.profile import Profile
-from missfit.model.bound import Slot
+from missfit.model.expression import squeezed
 from missfit.model.spec import Model
 from missfit.numerics.arrays import Array
 from missfit.numerics.parallel import numerical_work
+
+
+class _ByLeftSide(dict[str, Estimates]):
+    def __missing__(self, key: str) -> Estimates:
+        """missing(y, 'moved') finds missing(y,moved)."""
+        return {squeezed(left): part for left, part in self.items()}[squeezed(key)]
 
 
 class Fit(Estimates):
@@ -39,7 +46,14 @@ class Fit(Estimates):
         False if the search stopped short, or a coefficient runs to infinity.
     """
 
-    def __init__(self, model: Model, fitted: Fitted, table: Table, cases: str) -> None:
+    def __init__(
+        self,
+        model: Model,
+        fitted: Fitted,
+        table: Table,
+        cases: str,
+        departures: Sequence[str] = (),
+    ) -> None:
         bound, analysis = fitted.model, fitted.model.equations[0]
         self.model, self.cases = model, cases
         self.llf = float(fitted.solution.totals.value)
@@ -53,10 +67,7 @@ class Fit(Estimates):
         covariance[unknown] = covariance[:, unknown] = np.nan
         self._all_covariance = (covariance + covariance.T) / 2
 
-        means = len(analysis.family.mean_labels)
-        self._own, names, terms = self._coefficients(
-            analysis.slots[:means], analysis.places
-        )
+        self._own, names, terms = coefficients_of(analysis, analysis.means)
         super().__init__(
             names,
             self._all[self._own],
@@ -64,13 +75,18 @@ class Fit(Estimates):
             df=fitted.df,
             notes=[
                 *dict.fromkeys(table.notes),
-                *account.notes_on(fitted, analysis.variable in model.family),
+                *account.notes_on(
+                    fitted, analysis.variable in model.family, departures
+                ),
             ],
-            title=str(analysis.source.formula),
+            title="; ".join(
+                map(str, analysis.source.hazards or [analysis.source.formula])
+            ),
             terms=terms,
             ratio=analysis.family.ratio,
         )
-        self._inherited_warning = fitted.failure
+        fragile = (note for alone, note in ignorability.foundations(bound) if alone)
+        self._inherited_warning = fitted.failure or next(fragile, None)
 
     @property
     def aic(self) -> float:
@@ -104,22 +120,50 @@ class Fit(Estimates):
         """Every parameter of every equation, by its joint name."""
         parameters = self._fitted.model.parameters
         shown = parameters.shown.tolist()
-        return self._part(shown, [parameters.names[k] for k in shown], "All parameters")
+        return self._part(
+            shown, [parameters.names[k] for k in shown], {}, "All parameters"
+        )
 
     @cached_property
     def equations(self) -> Mapping[str, Estimates]:
         """The coefficients of each equation, by its left side; `joint` has the rest."""
-        found = {}
+        found = _ByLeftSide()
         for e in self._fitted.model.equations:
-            means, title = len(e.family.mean_labels), account.describe_equation(e)
-            own, names, terms = self._coefficients(e.slots[:means], e.places)
-            found[e.variable] = self._part(own, names, title, terms, e.family.ratio)
-            if e.source.precision:
-                own, names, terms = self._coefficients(e.slots[1:2], e.places[1:])
-                found[e.slots[1].label] = self._part(
-                    own, names, str(e.source.precision), terms
-                )
+            title, ratio = account.describe_equation(e), e.family.ratio
+            found[str(e.variable)] = self._part(
+                *coefficients_of(e, e.means), title, ratio
+            )
+            for j, formula in enumerate(e.formulas):
+                if formula is not e.source.formula:
+                    own = coefficients_of(e, [j])
+                    found[str(e.slots[j].label)] = self._part(
+                        *own, str(formula), ratio if formula.gap else None
+                    )
         return found
+
+    @property
+    def ignorability(self) -> pd.DataFrame:
+        """Each cause of a gap: its mechanism, whether it may go unmodelled, and why."""
+        return ignorability.ignorability_table(self._fitted.model)
+
+    @property
+    def boundary(self) -> list[str]:
+        """The parameters whose best value is at a limit. They have no standard errors."""
+        parameters = self._fitted.model.parameters
+        on = self._fitted.curvature.boundary & ~parameters.held
+        return [parameters.names[k] for k in parameters.shown if on[k]]
+
+    @property
+    def maxima(self) -> pd.DataFrame:
+        """Each local maximum found, this fit's first: its `llf` and its parameters."""
+        parameters, top = self._fitted.model.parameters, self._fitted.solution
+        peaks = [
+            [s.totals.value, *parameters.natural(s.theta)[0][parameters.shown]]
+            for s in (top, *top.lower)
+        ]
+        return pd.DataFrame(
+            peaks, columns=["llf", *(parameters.names[k] for k in parameters.shown)]
+        )
 
     def predict(
         self,
@@ -139,7 +183,9 @@ class Fit(Estimates):
             self._table.index[self._fitted.model.rows] if table is None else table.index
         )
         with numerical_work():
-            return prediction.predict(self._fitted, table, index, interval, alpha)
+            return prediction.predict(
+                self.model, self._fitted, table, index, interval, alpha
+            )
 
     def margins(self) -> Estimates:
         """Average marginal effects: slopes for numbers, differences for categories."""
@@ -179,11 +225,18 @@ class Fit(Estimates):
             return likelihood_ratio_test(self._fitted, other._fitted)
 
     def simulate(self, seed: int | None = None) -> Any:
-        """A complete table drawn from the fit, at the data's complete predictors."""
+        """A table drawn from the fit, at the data's complete predictors.
+
+        It has the gaps of the causes that were modelled, and no others.
+        """
         model = self._fitted.model
         with numerical_work():
             frame = simulate_fitted(
-                model, self._fitted.theta, self._table.index[model.rows], seed
+                self.model,
+                model,
+                self._fitted.theta,
+                self._table.index[model.rows],
+                seed,
             )
         return self._table.like(frame)
 
@@ -191,27 +244,12 @@ class Fit(Estimates):
         size = self._fitted.model.parameters.space.dimension
         return math.nan if self._fitted.weighted else penalty * size - 2 * self.llf
 
-    def _coefficients(
-        self, slots: Sequence[Slot], places: Sequence[slice]
-    ) -> tuple[list[int], list[str], dict[str, list[str]]]:
-        """Positions, names and terms. Several slots need joint names to differ."""
-        positions, names = [], []
-        terms: dict[str, list[str]] = {}
-        for slot, place in zip(slots, places, strict=False):
-            for k, coefficient in enumerate(slot.coefficients, place.start):
-                if coefficient.known is None:
-                    joint = self._fitted.model.parameters.names[k]
-                    positions.append(k)
-                    names.append(joint if len(slots) > 1 else coefficient.name)
-                    terms.setdefault(coefficient.term, []).append(names[-1])
-        return positions, names, terms
-
     def _part(
         self,
         positions: list[int],
         names: list[str],
+        terms: Mapping[str, Sequence[str]],
         title: str,
-        terms: Mapping[str, Sequence[str]] | None = None,
         ratio: str | None = None,
     ) -> Estimates:
         fitted, own = self._fitted, np.array(positions, dtype=np.intp)
@@ -275,4 +313,5 @@ class Fit(Estimates):
         return [
             ("FMI is the fraction of missing information. Rows by block", blocks),
             ("Equations assumed", equations),
+            ("Causes of gaps", ignorability.describe_causes(self._fitted.model)),
         ]

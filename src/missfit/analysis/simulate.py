@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from missfit.analysis.drawn_gaps import DrawnGaps, with_competing_joined
+from missfit.data.reasons import NOT_APPLICABLE, SUFFIX
 from missfit.data.table import Column, Table
 from missfit.errors import DataError, ModelError
 from missfit.families import Binomial, Family, Flexible, Multinomial, Normal
 from missfit.families.categorical import Categories
 from missfit.model.bound import BoundModel, Slot, cut_names, slots_of
-from missfit.model.expression import suggestion
+from missfit.model.derived import Gap, Indicator, sources
+from missfit.model.expression import squeezed, suggestion
 from missfit.model.sample import read_column
 from missfit.model.spec import Equation, Model, as_model, causal_order
 from missfit.model.terms import Factors, evaluate
@@ -35,9 +38,11 @@ def simulate(
     design: Any = None,
     *,
     family: str | Family | Mapping[str, str | Family] | None = None,
+    causes: str = "ordered",
+    waves: Iterable[str] | None = None,
     seed: int | None = None,
 ) -> Any:
-    """Draw a complete table from a model.
+    """Draw a table from a model, with the gaps that its missingness equations make.
 
     Parameters
     ----------
@@ -46,10 +51,10 @@ def simulate(
     n, design
         The number of rows, or a table of the predictors that have no equation. With
         both, the design's rows are repeated in turn.
-    family
-        As in `mf.Model`; an equation without one is normal.
+    family, causes, waves
+        As in `mf.Model`; an equation without a family is normal.
     """
-    specified = as_model(model, family=family)
+    specified = as_model(model, family=family, causes=causes, waves=waves)
     if design is None and not isinstance(n, Integral | None):
         n, design = None, n
     table = Table(pd.DataFrame(index=range(1)) if design is None else design)
@@ -61,33 +66,45 @@ def simulate(
     rows = np.arange(int(count)) % table.rows
     written = specified.written(table.names)
     specified.check_family_names([equation.variable for equation in written])
-    values = _Values(specified, params)
+    for formula in (e.formula for e in written if e.formula.at_random):
+        raise ModelError(
+            f"{formula} does not say how to draw those gaps. Write its equation."
+        )
+    written = with_competing_joined(specified, written)
+    values, gaps = _Values(specified, params), DrawnGaps(specified, len(rows))
     rng = _generator(seed)
 
     columns = _given_columns(written, table, rows)
     factors = Factors(columns, None)
     with numerical_work():
-        for equation in (written[k] for k in causal_order(written)):
+        for equation in (written[k] for k in causal_order(written, specified)):
+            for name in (n for n in equation.variables if isinstance(n, Indicator)):
+                columns[name] = Column(name, gaps.indicator(name))
             own, column = _declared(equation, values)
             named = {name: column.values for name, column in columns.items()}
             slots = slots_of(equation, own, factors)
             drawn = _draw(equation, own, slots, values, named, len(rows), rng)
             columns[equation.variable] = column.with_values(drawn)
+            gaps.record(equation, drawn)
     values.check_all_used()
+    modelled = [e.variable for e in written if not e.gap]
+    given = [name for name in table.names if name not in modelled]
     frame = pd.DataFrame(
-        {e.variable: columns[e.variable].to_pandas() for e in written}
-        | {
-            name: table.series(name).array.take(rows)
-            for name in table.names
-            if all(e.variable != name for e in written)
-        },
-        index=table.index if design is not None and n is None else None,
+        {str(name): columns[name].to_pandas() for name in modelled}
+        | {name: table.series(name).array.take(rows) for name in given},
+        index=table.index
+        if design is not None and n is None
+        else pd.RangeIndex(len(rows)),
     )
-    return table.like(frame)
+    return table.like(gaps.applied(frame, [*modelled, *given]))
 
 
 def simulate_fitted(
-    model: BoundModel, theta: Array, index: pd.Index[Any], seed: int | None
+    specified: Model,
+    model: BoundModel,
+    theta: Array,
+    index: pd.Index[Any],
+    seed: int | None,
 ) -> pd.DataFrame:
     """Every modelled variable drawn anew, at the fitted rows' complete predictors."""
     parameters, rng = model.parameters, _generator(seed)
@@ -96,13 +113,31 @@ def simulate_fitted(
     )
     rows = np.arange(len(index))
     rows = rows if model.counts is None else np.repeat(rows, model.counts.astype(int))
-    named = model.named(model.values[:, rows])
+    named, gaps = model.named(model.values[:, rows]), DrawnGaps(specified, len(rows))
     for e in (model.equations[k] for k in model.order):
+        for name in e.source.variables:
+            if isinstance(name, Indicator) and gaps.decides(name):
+                named[name] = gaps.indicator(name)
         named[e.variable] = _draw(
             e.source, e.family, e.slots, params, named, len(rows), rng
         )
-    columns = {c.name: c.with_values(named[c.name]).to_pandas() for c in model.columns}
-    return pd.DataFrame(columns, index[rows])
+        gaps.record(e.source, named[e.variable])
+    bounds = {k for e in model.equations for k in e.bounds}
+    shown = [
+        c
+        for k, c in enumerate(model.columns)
+        if k not in bounds and not isinstance(c.name, Gap | Indicator)
+    ]
+    columns = {str(c.name): c.with_values(named[c.name]).to_pandas() for c in shown}
+    frame = gaps.applied(pd.DataFrame(columns, index[rows]), [c.name for c in shown])
+    for k, absent in model.inapplicable.items():
+        name = model.columns[k].name
+        reason = specified.reasons.get(name, sources(name)[0] + SUFFIX)
+        frame[str(name)] = frame[str(name)].mask(absent[rows])
+        frame[reason] = np.where(
+            absent[rows], NOT_APPLICABLE, frame.get(reason, np.full(len(rows), None))
+        )
+    return frame
 
 
 def read_seed(seed: int | None) -> int:
@@ -133,7 +168,10 @@ def _draw(
     for slot in slots:
         pairs = zip(slot.coefficients, slot.names, strict=True)
         given = np.array(
-            [params[name] if c.known is None else c.known for c, name in pairs]
+            [
+                params[name] if c.known is None or name in params else c.known
+                for c, name in pairs
+            ]
         )
         if slot.power and given[0] <= 0:
             raise ModelError(f"{slot.label} must be above 0, not {given[0]:g}.")
@@ -172,9 +210,9 @@ class _Values:
                 "params must map names to numbers, as in {'y~x': 0.5}."
             ) from None
         self.names = list(given)
-        self._given = {name.replace(" ", ""): x for name, x in given.items()}
+        self._given = {squeezed(name): x for name, x in given.items()}
         self._used: dict[str, str] = {}
-        for group in ([name.replace(" ", "") for name in own] for own in model.equal):
+        for group in ([squeezed(name) for name in own] for own in model.equal):
             shared = {self._given[name] for name in group if name in self._given}
             if len(shared) > 1:
                 raise ModelError(
@@ -183,18 +221,22 @@ class _Values:
             self._given |= {name: x for name in group for x in shared}
 
     def __getitem__(self, name: str) -> float:
-        key = name.replace(" ", "")
+        key = squeezed(name)
         if key not in self._given:
             raise ModelError(f"params has no value for {name!r}. Add one.")
         self._used[key] = name
         return self._given[key]
 
+    def __contains__(self, name: str) -> bool:
+        """A coefficient that the formula fixes is never the user's to give."""
+        return False
+
     def offer(self, defaults: Iterable[tuple[str, float]]) -> None:
-        self._given = {name.replace(" ", ""): x for name, x in defaults} | self._given
+        self._given = {squeezed(name): x for name, x in defaults} | self._given
 
     def check_all_used(self) -> None:
         for name in self.names:
-            if name.replace(" ", "") not in self._used:
+            if squeezed(name) not in self._used:
                 raise ModelError(
                     f"{name!r} in params is not a parameter of the model."
                     + suggestion(name, self._used.values())
@@ -234,7 +276,7 @@ def _declared(equation: Equation, values: _Values) -> tuple[Family, Column]:
         levels = ("reference", *dict.fromkeys(match[1] for match in found if match))
     elif levels is None:
         cuts = sum(
-            text.replace(" ", "").startswith(f"cut({name},") for text in values.names
+            squeezed(text).startswith(squeezed(f"cut({name},")) for text in values.names
         )
         levels = tuple(range(1, cuts + 2))
         numeric = any(name in re.split(" *[~:] *", text)[1:] for text in values.names)
@@ -255,7 +297,12 @@ def _given_columns(
     written: Sequence[Equation], table: Table, rows: Any
 ) -> dict[str, Column]:
     modelled = {equation.variable for equation in written}
-    names = (name for e in written for name in (*e.predictors, e.known) if name)
+    names = (
+        name
+        for e in written
+        for name in (*e.variables, e.known)
+        if name and not isinstance(name, Indicator)
+    )
     columns = {}
     for name in dict.fromkeys(name for name in names if name not in modelled):
         if name not in table.names:

@@ -92,10 +92,10 @@ class Codebook:
 
         values, reasons, notes = {}, {}, []
         for name in dict.fromkeys(names):
-            recorded = _recorded(data, table, name + SUFFIX)
+            recorded = _recorded(table, name + SUFFIX)
             labels = self._relabelled(name, recorded)
             if self._codes.get(name) or self._absent.by_column.get(name):
-                series = _series(data, table, name)
+                series = table.series(name)
                 codes = self._codes_of(name, recorded[series.isna().to_numpy()])
                 new = self._find(name, codes, series, (taken or {}).get(name))
                 coded = pd.notna(new)
@@ -272,22 +272,10 @@ class _Cells:
         return rows
 
 
-def _series(data: Any, table: Table, name: str) -> pd.Series[Any]:
-    """The column, with categories stored by Arrow as pandas' own, in their order."""
-    series = table.series(name)
-    if nw.dependencies.is_pyarrow_table(data):
-        series = data[name].to_pandas()
-    elif hasattr(getattr(series.dtype, "pyarrow_dtype", None), "ordered"):
-        import pyarrow
-
-        series = pyarrow.chunked_array(series).to_pandas()
-    return series
-
-
-def _recorded(data: Any, table: Table, name: str) -> Labels:
+def _recorded(table: Table, name: str) -> Labels:
     if name not in table.names:
         return np.full(table.rows, None)
-    rows, found = pd.factorize(_series(data, table, name))
+    rows, found = pd.factorize(table.series(name))
     labels = [reason_label(str(label)) or None for label in found]
     return np.array([*labels, None], dtype=object)[rows]
 

@@ -110,15 +110,45 @@ class Table:
                 "duplicates."
             )
         if isinstance(self._frame, pd.DataFrame):
-            return self._frame[self._frame.columns[positions[0]]]
+            series = self._frame[self._frame.columns[positions[0]]]
+            if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "ordered"):
+                import pyarrow
+
+                return pd.Series(
+                    pyarrow.chunked_array(series).to_pandas().array, series.index
+                )
+            return series
         column = self._frame.get_column(name)
         if column.dtype == nw.Categorical and self._frame.implementation.is_polars():
             column = column.cast(nw.String)  # its order is an accident of loading
+        if self._frame.implementation.is_pyarrow():  # this keeps a dictionary's levels
+            return pd.Series(column.to_native().to_pandas(), name=name)
         return column.to_pandas()
 
     def column(self, name: str, *, categorical: bool = False) -> Column:
         """With `categorical`, text may look like numbers without being refused."""
         return self._typed(name, self.series(name), categorical)
+
+    def limits(self, name: str) -> Column:
+        """A column of bounds: numbers, which may be infinite."""
+        series = self.series(name)
+        numbers = pd.to_numeric(series, errors="coerce").to_numpy(
+            float, na_value=np.nan
+        )
+        wrong = np.isnan(numbers) & series.notna().to_numpy()
+        if wrong.any() or series.dtype.kind in "mM":
+            raise DataError(
+                f"{name!r} gives bounds, and is not a number in "
+                f"{self.row_name(int(wrong.argmax()))}. Correct it, or blank it where "
+                "there is no bound."
+            )
+        return Column(name, numbers)
+
+    def present(self, name: str) -> Mask:
+        """The rows in which a column of any type has a value."""
+        if isinstance(self._frame, pd.DataFrame):
+            return self._frame.iloc[:, self._positions[name][0]].notna().to_numpy()
+        return self.series(name).notna().to_numpy()
 
     def column_like(self, known: Column) -> Column:
         """The column of that name, coded as `known` is."""
@@ -156,11 +186,6 @@ class Table:
 
     def _typed(self, name: str, series: pd.Series[Any], categorical: bool) -> Column:
         dtype = series.dtype
-        if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
-            import pyarrow
-
-            series = pyarrow.chunked_array(series).to_pandas()
-            dtype = series.dtype
         if isinstance(dtype, pd.CategoricalDtype):
             codes = series.cat.codes.to_numpy()
             numeric = dtype.categories.dtype.kind in "iuf"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
 BLUE = "#0072b2"
 VERMILION = "#d55e00"
+_CURVES = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000")
 
 
 def forest_plot(
@@ -72,8 +73,81 @@ def profile_plot(
     ax = ax or _new_axes(6, 4)
     ax.plot(values, deviances, color=BLUE)
     ax.axhline(level, color=VERMILION, linestyle="--", linewidth=0.8)
-    ax.set_xlabel(printable(label), parse_math=False)
-    ax.set_ylabel("Twice the fall in log-likelihood")
+    return _labelled(ax, label, "Twice the fall in log-likelihood")
+
+
+def curve_plot(
+    grid: Array,
+    curves: Mapping[str, Array],
+    marks: Sequence[float | None],
+    null: float,
+    x_label: str,
+    y_label: str,
+    ax: Axes | None = None,
+) -> Axes:
+    """Curves (estimate, low, high) with their bands, and each one's tipping point."""
+    ax = ax or _new_axes(7, 4.5)
+    ax.axhline(null, color="0.5", linestyle="--", linewidth=0.8)
+    titles, lines = [], []
+    for k, ((label, curve), mark) in enumerate(zip(curves.items(), marks, strict=True)):
+        colour = _CURVES[k % len(_CURVES)]
+        lines += ax.plot(grid, curve[0], color=colour)
+        ax.fill_between(grid, curve[1], curve[2], color=colour, alpha=0.2, linewidth=0)
+        if mark is None or np.isnan(mark):
+            titles.append(f"{label}: " * bool(label) + "no tipping point in this range")
+        else:
+            ax.axvline(mark, color=colour if label else VERMILION, linewidth=1)
+            titles.append(
+                f"{label}: " * bool(label) + f"tipping point at {number(mark)}"
+            )
+    if len(curves) > 1:
+        for text in ax.legend(
+            lines, list(map(printable, titles)), frameon=False
+        ).get_texts():
+            text.set_parse_math(False)
+    else:
+        ax.set_title(printable(titles[0][0].upper() + titles[0][1:]), parse_math=False)
+    return _labelled(ax, x_label, y_label)
+
+
+def contour_plot(
+    grids: Sequence[Array],
+    surfaces: Array,
+    null: float,
+    labels: Sequence[str],
+    term: str,
+    interval: str,
+    ax: Axes | None = None,
+) -> Axes:
+    """Contours of an estimate, hatched where its limits, surfaces 1 and 2, hold `null`."""
+    ax = ax or _new_axes(7, 5.5)
+    estimate, low, high = surfaces.swapaxes(1, 2)
+    filled = ax.contourf(*grids, estimate, 12, cmap="cividis")
+    bar = ax.figure.colorbar(filled, ax=ax)
+    bar.set_label(printable(term), parse_math=False)
+    inside = np.minimum(null - low, high - null)
+    title = f"The {interval} excludes {null:g} everywhere in this range"
+    if (inside > 0).any():
+        title = f"Hatched: the {interval} holds {null:g}"
+        levels = [0, np.nanmax(inside)]
+        ax.contourf(*grids, inside, levels, colors="none", hatches=["//"])
+    for limit in (low, high):
+        if (limit < null).any() and (limit > null).any():
+            ax.contour(
+                *grids,
+                limit,
+                [null],
+                colors=VERMILION,
+                linewidths=2,
+                linestyles="solid",
+            )
+    ax.set_title(title)
+    return _labelled(ax, *labels)
+
+
+def _labelled(ax: Axes, x_label: str, y_label: str) -> Axes:
+    ax.set_xlabel(printable(x_label), parse_math=False)
+    ax.set_ylabel(printable(y_label), parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

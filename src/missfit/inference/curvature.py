@@ -8,12 +8,13 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf
 
 from missfit.errors import NotIdentifiedError
-from missfit.inference.estimate import Solution
+from missfit.inference.estimate import STEEPEST, Solution
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Mask
 
 # A linear predictor whose standard error is this large is on its way to infinity.
 _UNBOUNDED_ERROR = 300.0
+_FAR = 5.0  # a hazard's linear predictor on its way to infinity has passed this
 # The least share of the complete-data information that must remain, in any direction.
 _LEAST_OBSERVED = 1e-6
 _WEAKLY_OBSERVED = 0.005
@@ -26,6 +27,7 @@ class Curvature:
     unknown: Mask  # the parameters that have no standard error
     notes: list[str]
     failure: str | None  # why the analysis cannot be trusted
+    boundary: Mask  # the parameters whose best value is infinite, or at a limit
 
 
 def examine(model: BoundModel, solution: Solution) -> Curvature:
@@ -34,26 +36,54 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     unknown = parameters.space.at_limit(solution.theta)
     notes += [_limit_note(e, unknown) for e in model.equations if unknown[e.span].any()]
     held: list[Array] = [np.eye(size)[:, unknown]]
+    steep = np.zeros(size, dtype=bool)
+    if solution.escaped:
+        steep[model.hidden_slopes] = abs(solution.theta[model.hidden_slopes]) > STEEPEST
     for equation in model.equations:
-        directions = _unbounded_directions(model, equation, totals.complete)
+        directions = _unbounded_directions(model, equation, solution)
         if not directions.shape[1]:
             continue
         held.append(directions)
         affected = _involved(model, directions)
         unknown = unknown | affected
+        for slot in _idle_causes(model, equation, solution.theta):
+            affected[equation.places[slot]] = False
+            notes.append(
+                f"The hazard {equation.slots[slot].label} is on the boundary: the best "
+                "fit gives that cause probability 0, so its parameters have no standard "
+                "errors, and the others' take it to be 0."
+            )
         names = _names(model, affected, equation)
-        if equation is model.equations[0]:
+        if affected[model.hidden_slopes].any():
+            steep[model.hidden_slopes] |= affected[model.hidden_slopes]
+        elif affected.any() and equation is model.equations[0]:
             failure = (
                 f"Separation: {names} can predict {equation.variable!r} perfectly, so "
                 "the estimates run to infinity. Merge levels, or drop the term."
             )
-        else:
+        elif affected.any():
             notes.append(
                 f"In the equation for {equation.variable!r}, {names} reach the "
                 "boundary: some values are never seen in a group, and get probability "
                 "0 there."
             )
+    if steep.any():
+        first = parameters.names[int(steep.argmax())]
+        failure = (
+            f"The fit is on a boundary: the slope {_names(model, steep)} runs to "
+            "infinity, as if a threshold decided what is missing. Wald errors do not "
+            f"hold there, and are not given. Use profile({first!r}), or set the slope "
+            "with mf.sensitivity."
+        )
+        everything, basis = (
+            np.ones(size, dtype=bool),
+            parameters.space.directions(np.hstack(held)),
+        )
+        return Curvature(
+            np.zeros((size, size)), basis, everything, notes, failure, unknown | steep
+        )
 
+    boundary = unknown
     basis = parameters.space.directions(np.hstack(held))
     observed = basis.T @ totals.information @ basis
     root, indefinite = dpotrf(basis.T @ totals.complete @ basis, lower=True, clean=True)
@@ -61,17 +91,25 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     relative = whiten @ observed @ whiten.T
     if not dpotrf(relative - _WEAKLY_OBSERVED * np.eye(len(root)))[1]:
         inverse = whiten.T @ np.linalg.inv(relative) @ whiten
-        return Curvature(basis @ inverse @ basis.T, basis, unknown, notes, failure)
+        return Curvature(
+            basis @ inverse @ basis.T, basis, unknown, notes, failure, boundary
+        )
 
     shares, vectors = np.linalg.eigh(relative)
     directions = basis @ whiten.T @ vectors
     flat = shares < (1e-3 if solution.sampled else _LEAST_OBSERVED)
     names = _names(model, _involved(model, directions[:, :1], 0.2))
     if flat.any() and solution.converged and failure is None:
+        remedy = "Drop a term, merge levels, or fix one of these parameters."
+        moving = _involved(model, directions[:, :1], 0.2)
+        if any(e.source.gap and moving[e.span].any() for e in model.equations):
+            remedy = (
+                "Leave a predictor out of the missingness equation, record the causes, "
+                "or set the slope, with fixed= or mf.sensitivity."
+            )
         raise NotIdentifiedError(
-            f"The data cannot determine {names}: the likelihood is flat there, because "
-            "the values that would show it are missing. Drop a term, merge levels, or "
-            "fix one of these parameters."
+            f"The data cannot determine {names}: the information is singular, because "
+            f"the values that would show it are missing. {remedy}"
         )
     if flat.any():
         unknown = unknown | _involved(model, directions[:, flat])
@@ -81,7 +119,7 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
             f"{names} is missing, so those estimates rest on the form of the model."
         )
     inverse = (directions[:, ~flat] / shares[~flat]) @ directions[:, ~flat].T
-    return Curvature(inverse, basis, unknown, notes, failure)
+    return Curvature(inverse, basis, unknown, notes, failure, boundary)
 
 
 def _limit_note(equation: BoundEquation, at_limit: Mask) -> str:
@@ -97,9 +135,10 @@ def _limit_note(equation: BoundEquation, at_limit: Mask) -> str:
 
 
 def _unbounded_directions(
-    model: BoundModel, equation: BoundEquation, complete: Array
+    model: BoundModel, equation: BoundEquation, solution: Solution
 ) -> Array:
     """Directions in which even complete data say nothing of a linear predictor."""
+    complete = solution.totals.complete
     size = len(complete)
     if not equation.family.separable:
         return np.empty((size, 0))
@@ -114,15 +153,33 @@ def _unbounded_directions(
     directions: Array = own @ vectors[:, small]
     if not small.any():
         return directions
-    features = np.nan_to_num(model.observed_features[equation.features[0]])
-    # One wild value is predicted perfectly by any slope, and shows no separation.
-    low, high = np.quantile(features, [0.05, 0.95], axis=1, keepdims=True)
-    margin = np.where(high > low, 10 * (high - low), np.inf)
-    features = np.clip(features, low - margin, high + margin)
     reach = np.abs(directions[equation.cuts]).max(axis=0, initial=0)
-    for place in means:
+    for own_features, place in zip(equation.features, means, strict=False):
+        features = np.nan_to_num(model.observed_features[own_features])
+        if (
+            equation.source.hazards
+            and abs(solution.theta[place] @ features).max() < _FAR
+        ):
+            continue  # causes that cannot be told apart are flat, yet finite
+        # One wild value is predicted perfectly by any slope, and shows no separation.
+        low, high = np.quantile(features, [0.05, 0.95], axis=1, keepdims=True)
+        margin = np.where(high > low, 10 * (high - low), np.inf)
+        features = np.clip(features, low - margin, high + margin)
         reach = np.maximum(reach, np.abs(directions[place].T @ features).max(axis=1))
-    return directions[:, reach**2 > _UNBOUNDED_ERROR**2 * values[small]]
+    return directions[:, reach**2 > _UNBOUNDED_ERROR**2 * np.abs(values[small])]
+
+
+def _idle_causes(model: BoundModel, equation: BoundEquation, theta: Array) -> list[int]:
+    """The slots of the hazards that are 0 in every row."""
+    gap = equation.source.gap
+    if gap is None:
+        return []
+    features, sign = np.nan_to_num(model.observed_features), -1 if gap.observed else 1
+    slots = (
+        theta[p] @ features[own]
+        for own, p in zip(equation.features, equation.places, strict=True)
+    )
+    return [j for j, slot in enumerate(slots) if (sign * slot).max() < -_FAR]
 
 
 def _involved(model: BoundModel, directions: Array, share: float = 1e-3) -> Mask:

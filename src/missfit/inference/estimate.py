@@ -17,6 +17,7 @@ from missfit.inference.start import nearest_allowed, starting_values
 from missfit.likelihood import Likelihood
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.model.bound import BoundModel
+from missfit.model.spec import read_values
 from missfit.numerics.arrays import Array
 from missfit.numerics.optimise import Optimum, Totals, maximise
 
@@ -27,6 +28,8 @@ SOBOL_GOAL = 0.05
 _MAX_LEVEL = 4
 _MAX_ERROR = 0.25  # past this at the last level, the fit has not converged
 _STALE, _MAX_TURNS = 0.5, 25
+# A hazard's slope, in log odds per standard deviation, at which it is taken for a step.
+STEEPEST = 60.0
 _ROUND = 25  # Newton steps after which the nodes are laid again
 
 
@@ -45,14 +48,20 @@ class Control:
         Report on standard error: always, never, or (None) once a fit proves long.
     general
         Leave every normal variable to the general integrator: slow, and a check.
+    start
+        Values by joint name, from which to climb to the nearest maximum, in place of
+        the usual several starts.
     """
 
     max_iterations: int | None = None
     tolerance: float = 1e-9
     progress: bool | None = None
     general: bool = False
+    start: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
+        if self.start is not None:
+            object.__setattr__(self, "start", read_values("start", self.start))
         most = self.max_iterations
         if most is not None and not (isinstance(most, Integral) and most > 0):
             raise ModelError(
@@ -88,6 +97,8 @@ class Solution:
     value_error: float  # the same, in the log-likelihood
     sampled: bool
     draws: Draws | None
+    escaped: bool = False  # whether a hazard's slope was on its way to infinity
+    lower: tuple[Solution, ...] = ()  # other maxima
 
     @property
     def unsettled(self) -> bool:
@@ -116,6 +127,27 @@ def estimate(
         return search.run(likelihood, theta), likelihood
 
 
+def follow(
+    model: BoundModel,
+    likelihood: Likelihood,
+    start: Array,
+    like: Solution,
+    *,
+    method: str = "auto",
+    control: Control,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> Solution:
+    """Maximise from a close start, with rules as fine as the fit `like` needed."""
+    search = _Search(model, method, control, seed, Progress(False))
+    return search.run(likelihood, nearest_allowed(model, start), like)
+
+
+class _Escape(Exception):
+    def __init__(self, optimum: Optimum) -> None:
+        self.optimum = optimum
+
+
 class _Search:
     def __init__(
         self,
@@ -139,16 +171,20 @@ class _Search:
             message += f", log-likelihood {value:,.3f}, {decrement**0.5:.2g} SE to go"
         self._progress.update(message)
 
-    def run(self, likelihood: Likelihood, theta: Array) -> Solution:
-        tolerance, error, shift = self._control.tolerance, 0.0, 0.0
-        likelihood.adapt(theta, 0)
-        if likelihood.is_exact:
-            optimum = self._climb(likelihood, theta, None, tolerance, True, self._limit)
-            if optimum.converged and not np.isnan(self._model.values[1:]).any():
-                # A classical fit should equal the classical table in every digit.
-                optimum = replace(optimum, totals=likelihood.totals(optimum.theta, 2))
-        else:
-            optimum, error, shift = self._refine(likelihood, theta)
+    def run(
+        self, likelihood: Likelihood, theta: Array, like: Solution | None = None
+    ) -> Solution:
+        error, shift, escaped = 0.0, 0.0, False
+        try:
+            if likelihood.is_exact:
+                optimum = self._solve(likelihood, theta)
+            elif like is None:
+                optimum, error, shift = self._refine(likelihood, theta)
+            else:
+                optimum = self._follow(likelihood, theta, like.level)
+                error, shift = like.integration_error, like.value_error
+        except _Escape as escape:
+            optimum, escaped = escape.optimum, True
         totals = optimum.totals
         if not np.isfinite(totals.value + totals.information.sum()):
             raise NotIdentifiedError(
@@ -168,7 +204,34 @@ class _Search:
             shift,
             likelihood.is_sampled,
             self._draws,
+            escaped,
         )
+
+    def _solve(self, likelihood: Likelihood, theta: Array) -> Optimum:
+        likelihood.adapt(theta, 0)
+        tolerance = self._control.tolerance
+        optimum = self._climb(likelihood, theta, None, tolerance, True, self._limit)
+        if optimum.converged and not np.isnan(self._model.values[1:]).any():
+            # A classical fit should equal the classical table in every digit.
+            return replace(optimum, totals=likelihood.totals(optimum.theta, 2))
+        return optimum
+
+    def _follow(self, likelihood: Likelihood, theta: Array, level: int) -> Optimum:
+        # The fit's last rule only confirmed the one before.
+        self._level = max(level - 1, 0)
+        # The last Newton step leaves the information off by about sqrt(decrement / n).
+        tolerance = max(
+            self._control.tolerance, min(1e-8 * len(self._model.rows), 1e-2)
+        )
+        while True:
+            likelihood.adapt(theta, self._level)
+            optimum = self._climb(likelihood, theta, None, tolerance, True, _ROUND)
+            if (
+                np.abs(optimum.theta - theta).max() < 0.05
+                or self._iterations >= self._limit
+            ):
+                return optimum
+            theta = optimum.theta
 
     def _refine(
         self, likelihood: Likelihood, theta: Array
@@ -176,6 +239,7 @@ class _Search:
         goal = SOBOL_GOAL if likelihood.is_sampled else QUADRATURE_GOAL
         rough = (goal / 5) ** 2
         tolerance = self._control.tolerance * (1e3 if likelihood.is_sampled else 1)
+        likelihood.adapt(theta, 0)
         optimum = self._climb(likelihood, theta, None, rough, False, _ROUND)
         while not optimum.converged and optimum.iterations == _ROUND:
             likelihood.adapt(optimum.theta, 0)
@@ -244,6 +308,13 @@ class _Search:
         def observe(value: float, decrement: float) -> None:
             self._trace.append((self._level, value, decrement))
 
+        def steepness(at: Array) -> float:
+            return float(np.abs(at[self._model.hidden_slopes]).max(initial=0))
+
+        # A hazard that has grown much steeper needs a finer rule.
+        steep = (
+            np.inf if likelihood.is_exact else min(1 + 1.5 * steepness(theta), STEEPEST)
+        )
         steps = min(most, self._limit - self._iterations)
         if self._method == "auto":
             optimum = maximise(
@@ -255,6 +326,7 @@ class _Search:
                 curvature=curvature,
                 finish=finish,
                 observer=observe,
+                halt=lambda at: steepness(at) > steep,
             )
         else:
             optimum = expectation_maximisation(
@@ -267,4 +339,10 @@ class _Search:
                 observer=observe,
             )
         self._iterations += optimum.iterations
-        return optimum
+        if optimum.converged or steepness(optimum.theta) <= steep:
+            return optimum
+        likelihood.adapt(optimum.theta, self._level)
+        if steepness(optimum.theta) > STEEPEST:
+            totals = likelihood.totals(optimum.theta, 2)
+            raise _Escape(replace(optimum, totals=totals, converged=True))
+        return self._climb(likelihood, optimum.theta, None, tolerance, finish, most)

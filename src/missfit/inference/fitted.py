@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -38,8 +38,8 @@ class Fitted:
         self.theta = solution.theta
         self.curvature = examine(model, solution)
         self.robust = cov == "robust" or (cov is None and design is not None)
-        gaps = np.isnan(model.values[list(model.equation_of)])
-        self.adding = np.asarray(~gaps.all(axis=0))
+        shown = ~np.isnan(model.values) | model.bounded(model.values)
+        self.adding = np.asarray(shown[list(model.equation_of)].any(axis=0))
         self.df, self.correction = math.inf, 1.0
         self._inflation = np.ones(len(self.theta))
         if self.robust and design is not None:
@@ -99,12 +99,18 @@ class Fitted:
                 own = 0 if direct is None else direct[:, units.rows]
                 yield carried @ units.scores + own, units.rows
 
-        if self.design is None:
-            return np.asarray(
-                sum((u * weights[rows]) @ u.T for u, rows in influences())
-            )
+        return self._spread(influences())
+
+    def spread(self, influences: Array) -> Array:
+        """The variance of the weighted sum of the rows' `influences`, (Q, rows)."""
+        return self._spread([(influences, np.arange(influences.shape[1]))])
+
+    def _spread(self, parts: Iterable[tuple[Array, Index]]) -> Array:
+        weights = self.model.weights
+        if self.design is None or not self.robust:
+            return np.asarray(sum((u * weights[rows]) @ u.T for u, rows in parts))
         return self.design.variance_of_total(
-            (u * weights[rows], self.model.rows[rows]) for u, rows in influences()
+            (u * weights[rows], self.model.rows[rows]) for u, rows in parts
         )
 
     @cached_property
@@ -113,7 +119,8 @@ class Fitted:
         model, basis = self.model, self.curvature.basis
         response = model.equations[0].response
         complete, rows = self.solution.totals.complete, np.isnan(model.values[response])
-        if rows.any():
+        rows &= ~model.inapplicable.get(response, np.False_)
+        if rows.any() and not model.equations[0].source.gap:
             # Pruning dropped what these rows would have said had they had a response.
             lacking = Completions(model.values[:, rows], model.weights[rows])
             for sign, keep in ((1, [response]), (-1, [])):
@@ -149,7 +156,7 @@ class Fitted:
         free = (
             place.stop if basis is None else np.linalg.matrix_rank(basis[place], 1e-9)
         )
-        rows = model.count(model.columns[analysis.response].seen)
+        rows = model.count(model.columns[analysis.response].seen & self.adding)
         self.df = max(rows - int(free), 1)
         self.correction = rows / self.df
         self._inflation[place] = math.sqrt(self.correction)

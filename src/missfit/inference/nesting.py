@@ -30,6 +30,7 @@ def likelihood_ratio_test(first: Fitted, second: Fitted) -> Test:
                 "A fit did not converge, so it has no maximum to compare. Refit it."
             )
     _check_same_data(first.model, second.model)
+    _check_same_causes(first.model, second.model)
     for large, small in ((first, second), (second, first)):
         if held := _held_to(large.model, small.model):
             df = large.model.parameters.space.dimension - held.space.dimension
@@ -39,6 +40,38 @@ def likelihood_ratio_test(first: Fitted, second: Fitted) -> Test:
         "Neither model is a special case of the other. Write the larger as the smaller "
         "plus further terms, or compare aic where both have the same other equations."
     )
+
+
+def is_nested(small: BoundModel, large: BoundModel) -> bool:
+    return _held_to(large, small) is not None
+
+
+def modelled_gaps(model: BoundModel) -> set[tuple[str, str | None, int, int]]:
+    """Each gap that has an equation, with its numbers at risk and removed."""
+    found = set()
+    for e in model.equations:
+        if gap := e.source.gap:
+            column = model.columns[e.response]
+            removed = column.seen & ((column.values > 0) != gap.observed)
+            found.add(
+                (
+                    gap.variable,
+                    gap.cause,
+                    model.count(column.seen),
+                    model.count(removed),
+                )
+            )
+    return found
+
+
+def _check_same_causes(first: BoundModel, second: BoundModel) -> None:
+    own, other = modelled_gaps(first), modelled_gaps(second)
+    if own and other and own != other:
+        raise ModelError(
+            "The fits model different causes, or the same ones in another order, so "
+            "their likelihoods cannot be compared. Write the same missingness equations "
+            "in both, with fewer terms in one."
+        )
 
 
 def _check_same_data(first: BoundModel, second: BoundModel) -> None:
@@ -91,7 +124,9 @@ def _held_to(large: BoundModel, small: BoundModel) -> Parameters | None:
             narrow.family.n_cuts,
         ):
             return None
-        if not set(narrow.source.predictors) <= set(values):
+        if not {n for f in narrow.formulas for x in f.factors for n in x.names} <= set(
+            values
+        ):
             return None
         for j in range(len(wide.slots)):
             blocks.append(_predictors(((large, wide), (small, narrow)), j, values))
@@ -118,7 +153,8 @@ def _filled(model: BoundModel) -> Values:
     """Any possible values will do to tell whether some terms make up others."""
     values, rng = model.values.copy(), np.random.default_rng(0)
     for row, column in zip(values, model.columns, strict=True):
-        row[~column.seen] = rng.choice(column.observed, (~column.seen).sum())
+        if len(column.observed):
+            row[np.isnan(row)] = rng.choice(column.observed, np.isnan(row).sum())
     return model.named(values)
 
 

@@ -59,13 +59,17 @@ def _available_cases(
     enough = whole.sum() >= 30 + 5 * (equation.span.stop - equation.span.start)
     if enough and equation.family.categorical:
         enough = len(np.unique(column.values[whole])) == len(column.distinct)
+    enough = enough and not equation.source.gap
     rows = np.flatnonzero(whole if enough else column.seen)
     weights = model.weights[rows]
     if enough and equation.family.n_cuts and not equation.family.categorical:
         # Flexible cut points need every row; the incomplete ones count little.
         rows = np.flatnonzero(column.seen)
         weights = model.weights[rows] * np.where(whole[rows], 1, 0.05)
-    features = np.nan_to_num(model.observed_features.take(rows, axis=1), copy=False)
+    features = model.observed_features.take(rows, axis=1)
+    if equation.source.gap:  # the values seen say nothing yet of those that are not
+        features[np.isnan(features).any(axis=1)] = 0
+    np.nan_to_num(features, copy=False)
     known = None if equation.known is None else model.values[equation.known, rows]
     theta[equation.span] = equation.null_start(column.values[rows], known)
     return equation.regression(features, column.values[rows], known), weights

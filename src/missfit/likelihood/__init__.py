@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -30,6 +30,15 @@ class Completions:
 
     values: Array  # (variables, completions)
     weights: Array
+    units: Index = field(default_factory=lambda: np.empty(0, np.intp))  # each one's row
+
+    @staticmethod
+    def joined(parts: Sequence[Completions]) -> Completions:
+        return Completions(
+            np.concatenate([part.values for part in parts], axis=1),
+            np.concatenate([part.weights for part in parts]),
+            np.concatenate([part.units for part in parts]),
+        )
 
 
 class Likelihood(Protocol):

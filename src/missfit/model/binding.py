@@ -1,112 +1,166 @@
-"""Binds a model to a sample: rows, equations, levels, scaling and checks, once."""
+"""Binds a model to a sample: its rows, then its equations, then their arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from missfit.data.table import Column
-from missfit.errors import DataError, LimitError
-from missfit.families import Family
-from missfit.model import checks
-from missfit.model.bound import (
-    BoundEquation,
-    BoundModel,
-    FeatureSet,
-    Slot,
-    lay_out,
-    slots_of,
-)
+from missfit.data.sentinels import suspected_codes
+from missfit.data.table import level_label
+from missfit.errors import ModelError
+from missfit.model import checks, rows
+from missfit.model.binder import Binder
+from missfit.model.bound import BoundModel
+from missfit.model.causes import Mechanisms, check_waves, indicator_column
 from missfit.model.chain import Chain
-from missfit.model.expression import column_expression
+from missfit.model.coarse import bound_names, censoring, check_bounds, with_stand_ins
+from missfit.model.derived import Indicator
+from missfit.model.expression import Derived, squeezed
+from missfit.model.formula import Term
 from missfit.model.sample import Sample
-from missfit.model.skew import with_chosen_skew
-from missfit.model.spec import Equation, Model, causal_order
-from missfit.model.terms import (
-    INTERCEPT,
-    MAX_PARAMETERS,
-    Coefficient,
-    Factors,
-    Feature,
-    evaluate,
-)
-from missfit.numerics.arrays import Array, Index
+from missfit.model.spec import Equation, Model
 from missfit.numerics.rank import dependent_sets
-
-CASES = ("all", "response", "complete")
-_BIAS = {
-    "response": "This can be biased where cases='all' is not: it is safe when the gaps "
-    "in the response depend only on complete predictors.",
-    "complete": "This can be biased where cases='all' is not: it is safe when being "
-    "complete does not depend on the response, given the predictors.",
-}
 
 
 def bind(
-    model: Model, written: Sequence[Equation], sample: Sample, cases: str
+    model: Model,
+    written: Sequence[Equation],
+    sample: Sample,
+    cases: str,
+    shifts: Mapping[str, Sequence[Term]],
 ) -> BoundModel:
+    """`shifts` are held terms for variables' equations, written or automatic."""
     notes: list[str] = []
     model.check_family_names(list(sample.columns))
-    analysed = list(
-        dict.fromkeys(n for e in written for n in (e.variable, *e.predictors))
-    )
-    sample = _without_empty_rows(sample, [*analysed, *model.auxiliary], notes)
-    checks.check_columns(sample, analysed)
-    auxiliary = _useful_auxiliaries(model, sample, analysed, notes)
-    used = {name: sample.columns[name] for name in (*analysed, *auxiliary)}
-    equations = Chain(model, written, used, sample.counts).equations(auxiliary)
-    for name in set(model.family) - {e.variable for e in equations}:
+    analysed = list(dict.fromkeys(name for e in written for name in e.variables))
+    moved = [n for terms in shifts.values() for t in terms for f in t for n in f.names]
+    sample = _usable_rows(model, written, sample, analysed, shifts, notes)
+    indicators = (n for n in (*analysed, *moved) if isinstance(n, Indicator))
+    sample = sample.having(indicator_column(name, sample) for name in indicators)
+
+    rough = _with_stand_ins(sample)
+    checks.check_columns(rough, analysed)
+    auxiliary = _useful_auxiliaries(model, rough, analysed, notes)
+    used = {name: rough.columns[name] for name in (*analysed, *auxiliary)}
+    coarse = {n: bounds for n in used if (bounds := censoring(sample, n)) is not None}
+    inapplicable = rows.not_applicable(model, sample)
+    chain = Chain(model, written, used, sample.counts, coarse, inapplicable)
+    equations = [_shifted(e, shifts) for e in chain.equations(auxiliary)]
+    for name in set(model.family) & set(used) - {e.variable for e in equations}:
         notes.append(f"{name!r} has no equation, so its family was not used.")
     if cases != "all":
-        sample = _restricted(sample, equations[0], cases, notes)
-        checks.check_columns(sample, used, f" among the rows of cases={cases!r}")
-    names = [*used, *(e.known for e in equations if e.known)]
+        sample = rows.restricted(written, sample, cases, notes)
+        where = f" among the rows of cases={cases!r}"
+        checks.check_columns(_with_stand_ins(sample), used, where)
+        inapplicable = rows.not_applicable(model, sample)
+
+    hazards = [equation for equation in equations if equation.gap]
+    mechanisms = Mechanisms(model, hazards, sample, inapplicable, notes)
+    equations = _in_force(equations, mechanisms)
+    sample = rows.check_applicable(
+        equations, sample.having(mechanisms.columns), inapplicable
+    )
+    names = [*used, *moved, *(e.variable for e in equations)]
+    names += [e.known for e in equations if e.known]
+    names += [
+        n for e in equations for n in bound_names(e.variable) if n in sample.columns
+    ]
     sample = replace(sample, columns={name: sample.columns[name] for name in names})
-    for column in sample.columns.values():
-        unused = sorted(set(range(len(column.levels or ()))) - set(_codes(column)))
-        if unused:
+    notes += _unused_levels(sample)
+    gone = set(map(squeezed, mechanisms.dropped))
+    fixed = {
+        n: x
+        for n, x in model.fixed.items()
+        if squeezed(n).partition("~")[0] not in gone
+    }
+    bound = Binder(model, fixed, equations, sample, notes).bound()
+    return replace(
+        bound,
+        verdicts=mechanisms.verdicts,
+        inapplicable={
+            bound.position[n]: own
+            for n, own in inapplicable.items()
+            if n in bound.position
+        },
+        suspicions=_suspicions(sample, used),
+    )
+
+
+def _usable_rows(
+    model: Model,
+    written: Sequence[Equation],
+    sample: Sample,
+    analysed: Sequence[str],
+    shifted: Collection[str],
+    notes: list[str],
+) -> Sample:
+    sample = rows.without_inapplicable_rows(model, written, sample, notes)
+    names = [n for n in (*analysed, *model.auxiliary) if not isinstance(n, Indicator)]
+    gaps = [e.gap for e in written if e.gap and not e.formula.at_random]
+    watched = {gap.variable for gap in gaps}
+    telling = {
+        *shifted,
+        *watched,
+        *(n for n in names if set(model.gaps_of(n)) & set(gaps)),
+    }
+    names += [name for name in watched if name not in names]
+    sample = rows.without_empty_rows(model, sample, names, telling, notes)
+    for name in sample.columns:
+        if bound_names(name)[0] in sample.columns:
+            check_bounds(sample, name, model.bounds)
+    check_waves(model, sample)
+    return sample
+
+
+def _with_stand_ins(sample: Sample) -> Sample:
+    return sample.having(with_stand_ins(sample, name) for name in sample.columns)
+
+
+def _shifted(equation: Equation, shifts: Mapping[str, Sequence[Term]]) -> Equation:
+    if equation.variable not in shifts:
+        return equation
+    held = tuple(shifts[equation.variable])
+    return replace(equation, formula=replace(equation.formula, held=held))
+
+
+def _in_force(equations: Sequence[Equation], mechanisms: Mechanisms) -> list[Equation]:
+    """The analysis, the other variables' equations, and the missingness ones."""
+    others = [equation for equation in equations if not equation.gap]
+    first = equations[0].formula
+    if not first.gap:
+        return others + mechanisms.equations
+    if not any(first in e.formulas for e in mechanisms.equations):
+        raise ModelError(
+            f"The analysis, {first.left}, cannot be fitted: no row has that gap, or it "
+            "cannot be told from a cause that is mar(). Check the data and the reasons."
+        )
+    ordered = sorted(mechanisms.equations, key=lambda e: first not in e.formulas)
+    return ordered[:1] + others + ordered[1:]
+
+
+def _unused_levels(sample: Sample) -> list[str]:
+    notes = []
+    for column in (c for c in sample.columns.values() if c.levels is not None):
+        codes = set(range(len(column.levels or ())))
+        if unused := sorted(codes - set(column.distinct.tolist())):
             labels = ", ".join(repr(column.label(code)) for code in unused[:10])
             notes.append(
                 f"Levels of {column.name!r} that no row has get no term: {labels}."
             )
-    return _Binder(model, equations, sample, notes).bound()
+    return notes
 
 
-def _codes(column: Column) -> list[float]:
-    return [] if column.levels is None else column.distinct.tolist()
-
-
-def _without_empty_rows(
-    sample: Sample, names: Sequence[str], notes: list[str]
-) -> Sample:
-    filled = np.logical_or.reduce([sample.columns[name].seen for name in names])
-    if not filled.any():
-        raise DataError(
-            f"No row has a value of {', '.join(map(repr, names))}. Check the data, and "
-            "any subset or weights."
-        )
-    if not filled.all():
-        count = sample.count(~filled)
-        notes.append(
-            f"Rows set aside as empty in every variable of the model: {count}."
-        )
-    return sample.take(filled)
-
-
-def _restricted(
-    sample: Sample, analysis: Equation, cases: str, notes: list[str]
-) -> Sample:
-    names = [analysis.variable, *(analysis.predictors if cases == "complete" else ())]
-    keep = np.logical_and.reduce([sample.columns[name].seen for name in names])
-    if not keep.any():
-        raise DataError(
-            f"No row has all of {', '.join(map(repr, names))}, so a complete-case fit "
-            "is unavailable. Use cases='all'."
-        )
-    notes.append(f"cases={cases!r} left out {sample.count(~keep)} rows. {_BIAS[cases]}")
-    return sample.take(keep)
+def _suspicions(sample: Sample, names: Collection[str]) -> list[str]:
+    return [
+        f"{name!r} holds {', '.join(map(level_label, codes))}, which was used as a "
+        "value but looks like a code for a missing one. If it is, declare it with "
+        "mf.decode, or codes= when reading."
+        for name in names
+        if not isinstance(name, Derived)
+        and (codes := suspected_codes(sample.columns[name]))
+    ]
 
 
 def _useful_auxiliaries(
@@ -135,190 +189,3 @@ def _useful_auxiliaries(
         else:
             notes.append(f"The auxiliary {name!r} was left out: it {reason}.")
     return kept
-
-
-class _Binder:
-    def __init__(
-        self,
-        model: Model,
-        equations: Sequence[Equation],
-        sample: Sample,
-        notes: list[str],
-    ) -> None:
-        self._model, self._equations = model, equations
-        self._sample, self._notes = sample, notes
-        self._position = {name: k for k, name in enumerate(sample.columns)}
-        self._values = np.array([column.values for column in sample.columns.values()])
-        self._factors = Factors(sample.columns, sample.counts)
-        self._constrained = {
-            name.replace(" ", "")
-            for group in (model.fixed, *model.equal)
-            for name in group
-        }
-
-        predictors = {name for e in equations for name in e.predictors}
-        self._families = [
-            checks.bind_family(e, sample, e.variable in predictors) for e in equations
-        ]
-        pairs = list(zip(equations, self._families, strict=True))
-        self._slots = [slots_of(e, family, self._factors) for e, family in pairs]
-        factors = list(self._factors.bound.values())
-        for factor in factors:
-            checks.check_factor(factor, sample)
-        for (e, family), slots in zip(pairs, self._slots, strict=True):
-            checks.check_completions(sample.columns[e.variable], family, factors)
-            free = self._free(slots[0])
-            checks.check_information(e, free, len(free), sample)
-        self._check_size()
-
-        items = [INTERCEPT, *(self._plain(e) for e, f in pairs if f.standardised)]
-        items += [c.feature for own in self._slots for s in own for c in s.coefficients]
-        self._index = {feature: k for k, feature in enumerate(dict.fromkeys(items))}
-        self._features, self._observed = self._standardised(list(self._index))
-
-    def bound(self) -> BoundModel:
-        equations: list[BoundEquation] = []
-        for source, family, slots in zip(
-            self._equations, self._families, self._slots, strict=True
-        ):
-            start = equations[-1].span.stop if equations else 0
-            equation = self._placed(
-                source, family, self._estimable(source, slots), start
-            )
-            if equations:  # an analysis's coefficients must keep a stated meaning
-                y = self._values[equation.response]
-                equation = with_chosen_skew(
-                    equation, self._observed, y, self._sample.counts
-                )
-            equations.append(equation)
-        columns = list(self._sample.columns.values())
-        centres = {e.response: e.centre for e in equations if e.family.standardised}
-        fillers = [
-            centres.get(k) if k in centres else c.observed.max()
-            for k, c in enumerate(columns)
-        ]
-        return BoundModel(
-            equations,
-            causal_order(self._equations),
-            # On the model's own copy, which the caller cannot change later.
-            [c.with_values(row) for c, row in zip(columns, self._values, strict=True)],
-            list(self._factors.bound.values()),
-            self._features,
-            lay_out(equations, self._features, self._model.fixed, self._model.equal),
-            np.array(fillers),
-            self._values,
-            self._observed,
-            self._sample.weights,
-            self._sample.rows,
-            self._sample.counts,
-            self._notes,
-        )
-
-    def _check_size(self) -> None:
-        sizes = [sum(len(s.coefficients) for s in slots) for slots in self._slots]
-        if sum(sizes) > MAX_PARAMETERS:
-            largest = self._equations[int(np.argmax(sizes))].variable
-            raise LimitError(
-                f"The model has {sum(sizes):,} parameters, {max(sizes):,} of them for "
-                f"{largest!r}, and the limit is {MAX_PARAMETERS:,}. Merge levels, drop "
-                "variables, or write shorter equations for the incomplete predictors."
-            )
-
-    def _plain(self, equation: Equation) -> Feature:
-        factor = self._factors.factor(column_expression(equation.variable))
-        return Feature(frozenset([(factor, None)]))
-
-    def _free(self, slot: Slot) -> list[Coefficient]:
-        return [
-            c
-            for c, name in zip(slot.coefficients, slot.names, strict=True)
-            if c.known is None and name.replace(" ", "") not in self._constrained
-        ]
-
-    def _standardised(self, items: list[Feature]) -> tuple[FeatureSet, Array]:
-        values = dict(zip(self._position, self._values, strict=True))
-        matrix = evaluate(items, values, self._values.shape[1])
-        centre, scale = np.zeros(len(items)), np.ones(len(items))
-        for k in range(1, len(items)):
-            seen = matrix[k][~np.isnan(matrix[k])]
-            if len(seen):
-                centre[k] = seen.mean()
-                seen -= centre[k]
-                scale[k] = np.sqrt(seen @ seen / len(seen)) if np.ptp(seen) else 1.0
-        matrix -= centre[:, None]
-        matrix /= scale[:, None]
-        return FeatureSet(items, centre, scale), matrix
-
-    def _features_of(self, coefficients: Sequence[Coefficient]) -> Index:
-        return np.array([self._index[c.feature] for c in coefficients], dtype=np.intp)
-
-    def _estimable(self, equation: Equation, slots: list[Slot]) -> list[Slot]:
-        """Refuse dependent terms, but drop those an automatic equation can spare."""
-        seen = self._sample.columns[equation.variable].seen
-        spared: set[Coefficient] = set()
-        for slot in slots[:2] if equation.precision else slots[:1]:
-            free = self._free(slot)
-            terms = [c for c in free if c.feature != INTERCEPT]
-            constant = len(terms) < len(free) or all(
-                c.feature != INTERCEPT for c in slot.coefficients
-            )
-            own = self._features_of(terms)
-            matrix = self._observed[own]
-            if not constant:
-                matrix += (self._features.centre[own] / self._features.scale[own])[
-                    :, None
-                ]
-            for members in dependent_sets(matrix.compress(seen, axis=1), constant):
-                last = terms[members[-1]]
-                everywhere = any(
-                    True for _ in dependent_sets(matrix[members], constant)
-                )
-                harmless = everywhere or len(last.feature.parts) > 1
-                if equation.origin == "auxiliary" or (
-                    equation.origin == "covariate" and harmless
-                ):
-                    spared.add(last)
-                else:
-                    raise checks.dependence_error(
-                        equation, [terms[k] for k in members], seen
-                    )
-        if spared:
-            names = ", ".join(sorted(repr(c.name) for c in spared))
-            self._notes.append(
-                f"The equation for {equation.variable!r} leaves out {names}, which its "
-                "other terms determine in the rows that have it."
-            )
-        return (
-            [
-                replace(s, coefficients=[c for c in s.coefficients if c not in spared])
-                for s in slots
-            ]
-            if spared
-            else slots
-        )
-
-    def _placed(
-        self, source: Equation, family: Family, slots: list[Slot], start: int
-    ) -> BoundEquation:
-        places = []
-        for slot in slots:
-            places.append(slice(start, start + len(slot.coefficients)))
-            start = places[-1].stop
-        equation = BoundEquation(
-            source,
-            family,
-            slots,
-            [self._features_of(slot.coefficients) for slot in slots],
-            places,
-            slice(start, start + family.n_cuts),
-            self._position[source.variable],
-            self._position[source.known] if source.known else None,
-            np.array(
-                [self._position[name] for name in source.predictors], dtype=np.intp
-            ),
-        )
-        if not family.standardised:
-            return equation
-        own = self._index[self._plain(source)]
-        centre, scale = self._features.centre[own], self._features.scale[own]
-        return replace(equation, response_feature=own, centre=centre, scale=scale)

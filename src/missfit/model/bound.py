@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,10 @@ import numpy as np
 from missfit.data.table import Column
 from missfit.errors import ModelError
 from missfit.families import Family, Normal
+from missfit.families.censored import Censored
 from missfit.families.designs import Constant, Dense, Design
 from missfit.families.regression import Regression
+from missfit.model.causes import Verdict
 from missfit.model.formula import Formula
 from missfit.model.parameters import Parameters
 from missfit.model.sample import count_cases
@@ -50,6 +52,8 @@ class Slot:
 def slots_of(equation: Equation, family: Family, factors: Factors) -> list[Slot]:
     """The family's means, then its shapes."""
     name = equation.variable
+    if equation.hazards:
+        return [Slot(f.variable, factors.coefficients(f)) for f in equation.hazards]
     mean = factors.coefficients(equation.formula, family.n_cuts > 0)
     slots = [Slot(name + label, mean) for label in family.mean_labels]
     intercept = [Coefficient("Intercept", "Intercept", INTERCEPT)]
@@ -101,6 +105,7 @@ class BoundEquation:
     response_feature: int | None = None  # for a family that is standardised
     centre: float = 0.0
     scale: float = 1.0
+    bounds: Sequence[int] = ()  # the positions of its lower and upper bounds, if any
 
     @property
     def variable(self) -> str:
@@ -113,6 +118,17 @@ class BoundEquation:
     @property
     def span(self) -> slice:
         return slice(self.places[0].start, self.cuts.stop)
+
+    @property
+    def means(self) -> range:
+        """The slots that take the formulas' terms."""
+        return range(len(self.family.mean_labels))
+
+    @cached_property
+    def mean_features(self) -> list[int]:
+        return list(
+            dict.fromkeys(k for j in self.means for k in self.features[j].tolist())
+        )
 
     @property
     def is_plain_normal(self) -> bool:
@@ -130,18 +146,33 @@ class BoundEquation:
                 else features[own].take(where, 1)
             )
 
-        mean = rows(self.features[0])
-        means = len(self.family.mean_labels)
-        shapes = zip(self.slots[means:], self.features[means:], strict=True)
-        return [Dense(mean)] * means + [
-            Constant(mean.shape[1]) if slot.power else Dense(rows(own))
-            for slot, own in shapes
-        ]
+        designs: list[Design] = []
+        for j, (slot, own) in enumerate(zip(self.slots, self.features, strict=True)):
+            if j and j in self.means and np.array_equal(own, self.features[0]):
+                designs.append(designs[0])
+            elif slot.power:
+                designs.append(Constant(designs[0].parts()[0][0].shape[1]))
+            else:
+                designs.append(Dense(rows(own)))
+        return designs
 
     def regression(
-        self, features: Array, y: Array, known: Array | None, where: Index | slice = ALL
+        self,
+        features: Array,
+        y: Array,
+        known: Array | None,
+        where: Index | slice = ALL,
+        bounds: Array | None = None,
     ) -> Regression:
-        response = self.family.prepare((y - self.centre) / self.scale, known)
+        """A case that has `bounds` (2, N) contributes their probability."""
+        y = (y - self.centre) / self.scale
+        if bounds is not None:
+            family = Censored(self.family)
+            response = family.within(y, known, (bounds - self.centre) / self.scale)
+            return Regression(
+                family, response, self.designs(features, where), self.places
+            )
+        response = self.family.prepare(y, known)
         cuts = self.family.cut_designs(response)
         places = [*self.places, *[self.cuts] * len(cuts)]
         return Regression(
@@ -163,7 +194,7 @@ class BoundEquation:
 class BoundModel:
     equations: Sequence[BoundEquation]  # the analysis first
     order: Sequence[int]  # each equation after those of its predictors
-    columns: Sequence[Column]
+    columns: Sequence[Column]  # with stand-ins for censored values
     factors: Sequence[Factor]
     features: FeatureSet
     parameters: Parameters
@@ -175,6 +206,10 @@ class BoundModel:
     rows: Index  # positions in the table
     counts: Array | None  # the weights, if they are frequencies
     notes: Sequence[str]
+    verdicts: Sequence[Verdict] = ()
+    # By variable: the rows in which it has no value, hidden or not.
+    inapplicable: Mapping[int, Mask] = field(default_factory=dict)
+    suspicions: Sequence[str] = ()  # of undeclared codes
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -183,6 +218,35 @@ class BoundModel:
     @cached_property
     def equation_of(self) -> dict[int, BoundEquation]:
         return {equation.response: equation for equation in self.equations}
+
+    @cached_property
+    def hidden_slopes(self) -> Index:
+        """The free coefficients by which a gap depends on a value that may be missing."""
+        found = []
+        for e in (e for e in self.equations if e.source.gap):
+            at_risk = self.columns[e.response].seen
+            lacking = np.isnan(self.values[e.parents][:, at_risk]).any(axis=1)
+            hidden = {self.columns[k].name for k in e.parents[lacking]}
+            for slot, place in zip(e.slots, e.places, strict=True):
+                own = enumerate(slot.coefficients, place.start)
+                found += [k for k, c in own if hidden & c.feature.variables]
+        return np.array([k for k in found if not self.parameters.held[k]], np.intp)
+
+    def bounded(self, values: Array) -> Mask:
+        """Which of `values` (variables, N) are gaps that have a bound."""
+        bounded = np.zeros(values.shape, dtype=bool)
+        for e in (e for e in self.equations if e.bounds):
+            has_bound = ~np.isnan(values[list(e.bounds)]).all(axis=0)
+            bounded[e.response] = has_bound & np.isnan(values[e.response])
+        return bounded
+
+    def blanked(self, values: Array, variables: Iterable[int]) -> Array:
+        """A copy with nothing known of these variables, not even bounds."""
+        values = values.copy()
+        for k in variables:
+            bounds = self.equation_of[k].bounds if k in self.equation_of else ()
+            values[[k, *bounds]] = np.nan
+        return values
 
     def count(self, rows: Mask) -> int:
         return count_cases(rows, self.counts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,12 @@ from missfit.data.table import Column
 from missfit.errors import LimitError
 from missfit.families import Family, Flexible, Multinomial, Normal, Ordinal
 from missfit.families.scores import score_map
-from missfit.model.defaults import family_by_shape, family_of_column
+from missfit.model.defaults import (
+    family_by_shape,
+    family_of_column,
+    family_when_censored,
+)
+from missfit.model.derived import Indicator
 from missfit.model.expression import Expression, column_expression, quote
 from missfit.model.formula import Formula, Term
 from missfit.model.spec import Equation, Model
@@ -23,7 +28,10 @@ _MAX_CELLS = 1_000
 
 
 class Chain:
-    """Decides the equations, given the columns of the rows that are not empty."""
+    """Decides the equations, given the columns of the rows that are not empty.
+
+    `coarse` has the bounds of censored values, whose columns hold stand-ins.
+    """
 
     def __init__(
         self,
@@ -31,14 +39,31 @@ class Chain:
         written: Sequence[Equation],
         columns: Mapping[str, Column],
         counts: Array | None,
+        coarse: Mapping[str, Array],
+        inapplicable: Collection[str],
     ) -> None:
         self._model, self._columns, self._counts = model, columns, counts
         formulas = [formula for e in written for formula in e.formulas]
         self._factors = [factor for formula in formulas for factor in formula.factors]
         self._as_category = categories_in(self._factors)
         predictors = dict.fromkeys(name for e in written for name in e.predictors)
-        self._complete = [name for name in predictors if columns[name].seen.all()]
-        self._incomplete = [name for name in predictors if name not in self._complete]
+        self._coarse, self._inapplicable = coarse, inapplicable
+        self._incomplete = [
+            name
+            for name in predictors
+            if name in coarse or not columns[name].seen.all()
+        ]
+        # An indicator that is modelled, or only explains other gaps, comes last of all.
+        given = {name for e in written if not e.gap for name in e.predictors}
+        self._complete = [
+            name
+            for name in predictors
+            if name not in self._incomplete
+            and not (
+                isinstance(name, Indicator)
+                and (name not in given or model.gaps_of(name.gap.variable))
+            )
+        ]
         self._complete_terms = self._terms_of_complete(formulas)
         self._scores: dict[str, list[Term]] = {}
         self._equations = {
@@ -52,10 +77,13 @@ class Chain:
         order = sorted(self._incomplete, key=lambda name: _rank(families[name]))
         for k, name in enumerate(order):
             if name not in self._equations:
-                self._add_covariate(name, families[name], order[:k])
+                earlier = [v for v in order[:k] if v not in self._inapplicable]
+                self._add_covariate(name, families[name], earlier)
         for name in auxiliary:
-            given = [v for v in self._equations if v not in self._complete]
+            modelled = (v for v, e in self._equations.items() if not e.gap)
+            given = [v for v in modelled if v not in self._complete]
             terms = self._complete_terms + self._terms_of(given, name)
+            terms = [t for t in terms if self._descendants(name).isdisjoint(_names(t))]
             formula = Formula(column_expression(name), tuple(terms))
             self._equations[name] = Equation(
                 formula, None, self._family(name), "auxiliary"
@@ -75,6 +103,8 @@ class Chain:
         self._equations[name] = Equation(formula, None, family, "covariate")
 
     def _plain_family(self, name: str) -> Family:
+        if name in self._coarse and name not in self._as_category:
+            return Normal()
         return family_of_column(self._columns[name], name in self._as_category)
 
     def _family(self, name: str) -> Family:
@@ -86,8 +116,16 @@ class Chain:
         if not isinstance(family, Normal) or self._model.covariates == "normal":
             return family
         complete = [self._columns[other] for other in self._complete]
-        others = [column for other, column in self._columns.items() if other != name]
         column = self._columns[name]
+        if name in self._coarse:
+            return family_when_censored(
+                column, self._coarse[name], complete, self._factors, self._counts
+            )
+        others = [
+            c
+            for n, c in self._columns.items()
+            if n != name and not isinstance(n, Indicator)
+        ]
         return family_by_shape(column, complete, others, self._factors, self._counts)
 
     def _is_category(self, name: str) -> bool:
@@ -160,7 +198,8 @@ class Chain:
             if e.variable not in found and not found.isdisjoint(e.predictors)
         }:
             found |= new
-        return found
+        indicators = (n for n in self._complete if isinstance(n, Indicator))
+        return found | {n for n in indicators if n.gap.variable in found}
 
 
 def categories_in(factors: Iterable[Expression]) -> dict[str, Expression]:

@@ -60,16 +60,23 @@ def _undefined(name: str, row: str) -> DataError:
     )
 
 
-def bind_family(equation: Equation, sample: Sample, is_predictor: bool) -> Family:
-    """The equation's family, once it is known to suit the column."""
+def bind_family(
+    equation: Equation, sample: Sample, exact: Column, is_predictor: bool
+) -> Family:
+    """The equation's family, once it is known to suit the column.
+
+    `exact` is the column without stand-ins, from which no shape may be learnt.
+    """
     family, column = equation.family or Normal(), sample.columns[equation.variable]
+    if equation.gap:
+        return family
     if column.levels is not None and not family.categorical:
         raise DataError(
             f"{column.name!r} holds categories, such as "
             f"{column.label(column.observed[0])!r}, and the {family.name} family needs "
             "numbers. Convert it, or choose binomial, ordinal or multinomial."
         )
-    family = family.bind(column, sample.counts)
+    family = family.bind(exact if len(exact.observed) else column, sample.counts)
     if len(family.outcome_labels or ()) > MAX_CATEGORIES:
         raise LimitError(
             f"{column.name!r} has {len(column.distinct)} levels, and the {family.name} "

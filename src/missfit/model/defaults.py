@@ -16,9 +16,13 @@ from missfit.families import (
     Normal,
     Ordinal,
 )
+from missfit.families.censored import Censored
+from missfit.families.designs import Constant, Dense
+from missfit.families.regression import Regression, fit_regressions
 from missfit.model.expression import FUNCTIONS, Expression
 from missfit.model.transforms import TRANSFORMS
 from missfit.numerics.arrays import Array
+from missfit.numerics.optimise import Space
 
 _LEAST_FOR_SHAPE = 30
 _GROSS = 2.0
@@ -66,6 +70,49 @@ def family_by_shape(
     return Normal()
 
 
+def family_when_censored(
+    column: Column,
+    bounds: Array,
+    complete: Sequence[Column],
+    uses: Sequence[Expression],
+    counts: Array | None,
+) -> Family:
+    """Lognormal if it is possible and fits better than the normal, or is needed.
+
+    The flexible family cannot learn the shape of a part that is never seen.
+    """
+    lower, upper = bounds = bounds[:, column.seen]
+    exact = np.isnan(bounds).all(axis=0)
+    if (column.observed[exact] <= 0).any() or (upper <= 0).any() or (lower < 0).any():
+        return Normal()
+    if undefined_within(column, uses, 6):
+        return Lognormal()
+    weights = np.ones(len(exact)) if counts is None else counts[column.seen]
+    design = _design(column, complete, weights)
+    design = Dense(np.vstack([np.ones(len(exact)), design]))
+    size = len(design.matrix) + 1
+    scale = np.abs(column.observed).mean()
+    y = (
+        np.where(column.observed > 0, column.observed, np.fmin(upper / 2, scale))
+        / scale
+    )
+
+    def likelihood(family: Family) -> float:
+        censored, start = Censored(family), np.zeros(size)
+        start[[0, -1]] = family.start(y, None)
+        regression = Regression(
+            censored,
+            censored.within(y, None, bounds / scale),
+            [design, Constant(len(y))],
+            [slice(0, size - 1), slice(size - 1, size)],
+        )
+        ridge, space = np.full(size, 1e-3), Space.free(size)
+        found = fit_regressions([(regression, weights)], start, space, ridge, 0.01)
+        return found.totals.value
+
+    return max(Normal(), Lognormal(), key=likelihood)
+
+
 def undefined_within(
     column: Column, uses: Sequence[Expression], deviations: float
 ) -> Expression | None:
@@ -99,6 +146,14 @@ def _oddness(residuals: Array, weights: Array | None, rows: float) -> float:
 def _residuals(column: Column, given: Sequence[Column], weights: Array | None) -> Array:
     y = column.observed - np.average(column.observed, weights=weights)
     y /= np.abs(y).max()
+    design = _design(column, given, weights)
+    weighted = design if weights is None else design * weights
+    slopes = np.linalg.lstsq(weighted @ design.T, weighted @ y, rcond=1e-10)[0]
+    return np.asarray(y - slopes @ design)
+
+
+def _design(column: Column, given: Sequence[Column], weights: Array | None) -> Array:
+    """Centred main effects in the rows that have `column`; none if rows are few."""
     rows: list[Array] = []
     for other in given:
         x = other.values[column.seen]
@@ -106,12 +161,9 @@ def _residuals(column: Column, given: Sequence[Column], weights: Array | None) -
             rows.append(x)
         elif other.has_at_most(30):
             rows += [(x == code) + 0 * x for code in other.distinct]
-    if not rows or len(rows) > len(y) / 3:
-        return y
+    if not rows or len(rows) > len(column.observed) / 3:
+        return np.empty((0, len(column.observed)))
     design = np.array(rows)
     seen = ~np.isnan(design) * (1.0 if weights is None else weights)
     design -= ((np.nan_to_num(design) * seen).sum(axis=1) / seen.sum(axis=1))[:, None]
-    design = np.nan_to_num(design / np.fmax.reduce(np.abs(design), axis=1)[:, None])
-    weighted = design if weights is None else design * weights
-    slopes = np.linalg.lstsq(weighted @ design.T, weighted @ y, rcond=1e-10)[0]
-    return np.asarray(y - slopes @ design)
+    return np.nan_to_num(design / np.fmax.reduce(np.abs(design), axis=1)[:, None])

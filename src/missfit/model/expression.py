@@ -72,12 +72,20 @@ QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`""")
 _TOKENS = re.compile(QUOTED.pattern + r"|&&?|\|\|?")
 
 
+class Derived(str):
+    """The name of a variable that is not a column of the table."""
+
+    label: str  # in the names of coefficients
+    spelling: str  # in a formula
+
+
 class Expression:
     """Numbers, text, column names, operators and the functions in `FUNCTIONS`."""
 
     def __init__(self, text: str, tree: ast.expr | None = None) -> None:
         self.tree = _parse(text) if tree is None else tree
-        self.text = self.tree.id if isinstance(self.tree, ast.Name) else text
+        name = self.column or text
+        self.text = name.label if isinstance(name, Derived) else name
         self.names = _names(self.tree)
 
     def evaluate(
@@ -116,6 +124,11 @@ class Expression:
     def column(self) -> str | None:
         """The column's name, if the expression is nothing else."""
         return self.tree.id if isinstance(self.tree, ast.Name) else None
+
+    @property
+    def spelling(self) -> str:
+        """As a formula must write it."""
+        return quote(self.column) if self.column else self.text
 
     @property
     def is_linear(self) -> bool:
@@ -229,7 +242,14 @@ def suggestion(name: str, known: Iterable[object]) -> str:
 
 def quote(name: str) -> str:
     """A column's name as a formula must spell it."""
+    if isinstance(name, Derived):
+        return name.spelling
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
+
+
+def squeezed(name: str) -> str:
+    """A name without the spaces and quotes that make no difference to it."""
+    return re.sub(r"[ '\"`]", "", name)
 
 
 def column_expression(name: str) -> Expression:

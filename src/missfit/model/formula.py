@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -13,9 +13,19 @@ from formulaic.errors import FormulaicError
 from formulaic.formula import SimpleFormula
 
 from missfit.errors import LimitError, ModelError
+from missfit.model.derived import (
+    Gap,
+    Indicator,
+    Transformed,
+    name_of,
+    sources,
+    with_derived,
+    with_variable,
+)
 from missfit.model.expression import (
     MAX_LENGTH,
     QUOTED,
+    Derived,
     Expression,
     column_expression,
     quote,
@@ -39,45 +49,75 @@ class Formula:
     trials: str | None = None
     precision: bool = False  # whether the left side is phi(response)
     dotted: str | None = None  # the text, if it has a `.` for the other columns
+    at_random: bool = False  # whether the right side is mar()
+    held: tuple[Term, ...] = ()  # with coefficients that a sensitivity analysis sets
+
+    @cached_property
+    def variable(self) -> str:
+        """The response's name: a column, a transformation such as log(y), or a gap."""
+        return name_of(self.response)
 
     @property
-    def variable(self) -> str:
-        """The response's name: a column, or a transformation such as log(y)."""
-        return self.response.text
+    def gap(self) -> Gap | None:
+        return self.variable if isinstance(self.variable, Gap) else None
 
     @property
     def left(self) -> str:
-        name = quote(self.variable) if self.response.column else self.variable
+        name = quote(self.variable)
         if self.trials:
             return f"trials({name}, {quote(self.trials)})"
         return f"phi({name})" if self.precision else name
 
     @property
     def factors(self) -> list[Expression]:
-        return [factor for term in self.terms for factor in term] + list(self.offsets)
+        return [factor for term in self._products for factor in term]
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for f in self.factors for name in f.names))
+        """The variables whose values are needed even where they are missing."""
+        names = (
+            name
+            for term in self._products
+            for factor in term
+            for name in factor.names
+            if name not in masked_in(term)
+        )
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def _products(self) -> tuple[Term, ...]:
+        return (*self.terms, *self.held, *((offset,) for offset in self.offsets))
 
     def __str__(self) -> str:
         terms = (*self.terms, *((offset,) for offset in self.offsets))
-        spelt = [
-            ":".join(quote(f.text) if f.column else f.text for f in t) for t in terms
-        ]
+        spelt = [":".join(factor.spelling for factor in term) for term in terms]
         right = " + ".join(([] if self.intercept else ["0"]) + spelt)
-        return f"{self.left} ~ {right or '1'}"
+        return f"{self.left} ~ {'mar()' if self.at_random else right or '1'}"
+
+    def using(self, variable: Transformed) -> Formula:
+        """With a transformed response, such as log(y), read as one variable."""
+        terms = (tuple(with_variable(f, variable) for f in t) for t in self.terms)
+        offsets = (with_variable(offset, variable) for offset in self.offsets)
+        return replace(self, terms=tuple(terms), offsets=tuple(offsets))
 
     def among(self, columns: Sequence[str]) -> Formula:
         """With `.` replaced by the columns that are not on the left side."""
         if self.dotted is None:
             return self
-        left = {*self.response.names, self.trials}
+        left = {*sources(self.gap.variable if self.gap else self.variable), self.trials}
         return parse(self.dotted, tuple(name for name in columns if name not in left))
 
 
 def term_name(term: Term) -> str:
     return ":".join(factor.text for factor in term)
+
+
+def masked_in(factors: Iterable[Expression]) -> set[str]:
+    """The variables of a product that observed() sets to 0 where they are missing."""
+    names = (factor.column for factor in factors)
+    return {
+        n.gap.variable for n in names if isinstance(n, Indicator) and n.gap.observed
+    }
 
 
 @lru_cache(maxsize=256)
@@ -98,13 +138,22 @@ def parse(text: str, others: tuple[str, ...] | None = None) -> Formula:
     def restore(part: str) -> Expression:
         if found := _ALIAS.fullmatch(part):
             return column_expression(names[int(found[1])])
-        return Expression(_ALIAS.sub(lambda m: quote(names[int(m[1])]), part))
+        spelt = _ALIAS.sub(lambda m: quote(names[int(m[1])]), part)
+        return with_derived(Expression(spelt))
 
     # formulaic would take a column named `1` for the intercept, so it sees aliases.
     plain = QUOTED.sub(lambda m: m[0] if m[1] is None else alias(m[1]), text)
     left, _, right = (side.strip() for side in plain.partition("~"))
     if not left or not right:
         raise ModelError(f"{text!r} is not an equation. Write it as 'y ~ x + z'.")
+    formula = _with_left(restore(left), text)
+    if re.search(r"(?<![\w.])mar *\(", QUOTED.sub("", right)):
+        if formula.gap is None or right.replace(" ", "") != "mar()":
+            raise ModelError(
+                f"In {text!r}, mar() must be the whole right side of an equation such "
+                "as \"missing(y, 'moved') ~ mar()\"."
+            )
+        return replace(formula, at_random=True)
     dotted = bool(_DOT.search(QUOTED.sub("", right)))
     if dotted:
         rest = " + ".join(map(alias, others or ())) or "1"
@@ -130,7 +179,6 @@ def parse(text: str, others: tuple[str, ...] | None = None) -> Formula:
             offsets.append(factors[0])
         else:
             terms.append(factors)
-    formula = _with_left(restore(left), Formula(restore(left), ()), text)
     return replace(
         formula,
         terms=tuple(terms),
@@ -167,8 +215,18 @@ def _expand(right: str, text: str) -> SimpleFormula:
     return parsed
 
 
-def _with_left(left: Expression, formula: Formula, text: str) -> Formula:
+def _with_left(left: Expression, text: str) -> Formula:
+    if isinstance(left.column, Indicator):
+        return Formula(column_expression(left.column.gap), ())
+    formula = Formula(left, ())
     function, arguments, named = left.call() or (None, [], {})
+    if not left.column and any(isinstance(name, Derived) for name in left.names):
+        inner = arguments[0].column if function == "phi" else None
+        if inner is None or isinstance(inner, Indicator):
+            raise ModelError(
+                f"The left side of {text!r} cannot be transformed. Write missing(y), "
+                "or interval(log(lo), log(hi))."
+            )
     if function == "phi" and len(arguments) == 1 and not named:
         return replace(formula, response=arguments[0], precision=True)
     if (
@@ -181,5 +239,6 @@ def _with_left(left: Expression, formula: Formula, text: str) -> Formula:
         return formula
     raise ModelError(
         f"The left side of {text!r} must be a column, a function such as log(y) or "
-        "I(y / 100), trials(k, n) or phi(y). Put backticks around an odd name."
+        "I(y / 100), trials(k, n), phi(y), interval(lo, hi) or missing(y). Put "
+        "backticks around an odd name."
     )

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from missfit.errors import ModelError
-from missfit.model.expression import suggestion
+from missfit.model.expression import squeezed, suggestion
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.optimise import Space
 
@@ -36,8 +36,9 @@ class Parameters:
 
     def position(self, name: str) -> int:
         shown = {self.names[k]: int(k) for k in self.shown}
-        squeezed = {known.replace(" ", ""): k for known, k in shown.items()}
-        position = shown.get(name, squeezed.get(name.replace(" ", "")))
+        position = shown.get(name)
+        if position is None:
+            position = {squeezed(n): k for n, k in shown.items()}.get(squeezed(name))
         if position is None:
             raise ModelError(
                 f"{name!r} is not a parameter of the model." + suggestion(name, shown)
@@ -46,6 +47,22 @@ class Parameters:
 
     def holding(self, fixed: Mapping[str, float]) -> Parameters:
         return replace(self, fixed={**self.fixed, **fixed})
+
+    def setting(self, known: Mapping[int, float]) -> Parameters:
+        """With new values for coefficients that are not shown."""
+        return replace(self, known={**self.known, **known})
+
+    def freeing(self, free: Mask, theta: Array) -> Parameters:
+        """With every other parameter held where it is in `theta`."""
+        others = zip(np.eye(len(theta))[~free], theta[~free].tolist(), strict=True)
+        return replace(self, relations=[*self.relations, *others])
+
+    def moved(self, theta: Array, values: Mapping[int, float]) -> Array:
+        """`theta` with some natural values changed, and the others as they were."""
+        linear = self.matrix @ theta + self.shift
+        for position, value in values.items():
+            linear[position] = self.linear_value(position, value)
+        return np.asarray(np.linalg.solve(self.matrix, linear - self.shift))
 
     def natural(self, theta: Array) -> tuple[Array, Array]:
         """The values in the user's units, and their Jacobian."""

@@ -9,12 +9,23 @@ from graphlib import CycleError, TopologicalSorter
 from numbers import Real
 from typing import Any, Literal
 
-from missfit.errors import ModelError
+from missfit.data.reasons import NOT_APPLICABLE, SUFFIX, reason_key
+from missfit.errors import LimitError, ModelError
 from missfit.families import Binomial, Family, as_family
-from missfit.model.expression import suggestion
+from missfit.model.derived import Gap, Indicator, Transformed, sources
+from missfit.model.expression import squeezed, suggestion
 from missfit.model.formula import Formula, parse
 
 COVARIATE_MODELS = ("auto", "normal", "saturated")
+STRUCTURES = ("ordered", "competing")
+MAX_CAUSES = 30
+OPTIONS = (
+    *("family", "auxiliary", "covariates", "bounds", "reasons", "causes", "waves"),
+    *("fixed", "equal"),
+)
+
+# One end of a range: a number, the column that holds it, or None for no limit.
+Bound = float | str | None
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,8 @@ class Equation:
     precision: Formula | None = None
     family: Family | None = None
     origin: Literal["written", "covariate", "auxiliary"] = "written"
+    # The hazards of causes that cannot be fitted apart, in their order.
+    hazards: tuple[Formula, ...] = ()
 
     @property
     def variable(self) -> str:
@@ -32,7 +45,21 @@ class Equation:
 
     @property
     def formulas(self) -> list[Formula]:
+        if self.hazards:
+            return list(self.hazards)
         return [self.formula, self.precision] if self.precision else [self.formula]
+
+    @property
+    def gap(self) -> Gap | None:
+        return self.formula.gap
+
+    @property
+    def variables(self) -> list[str]:
+        """The response, unless it is a gap, and every variable in a term."""
+        names = [
+            n for formula in self.formulas for f in formula.factors for n in f.names
+        ]
+        return list(dict.fromkeys(names if self.gap else [self.variable, *names]))
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -58,6 +85,16 @@ class Model:
         Variables outside the analysis that help to predict what is missing.
     covariates
         How automatic equations are chosen: "auto", "normal" or "saturated".
+    bounds
+        Variable to (lower, upper): the range in which its missing values lie. Each
+        end is a number, a column, or None.
+    reasons
+        Variable to the column that says why it is missing, if not `<variable>__reason`.
+    causes
+        "ordered": of one variable's causes, the first listed acts first. Or
+        "competing", in a multinomial logit.
+    waves
+        Variables measured in turn. A row that has left is no longer at risk.
     fixed, equal
         Parameters held at a value, and groups of parameters held equal, by their
         joint names.
@@ -70,6 +107,10 @@ class Model:
         family: str | Family | Mapping[str, str | Family] | None = None,
         auxiliary: str | Iterable[str] = (),
         covariates: str = "auto",
+        bounds: Mapping[str, tuple[Bound, Bound]] | None = None,
+        reasons: Mapping[str, str] | None = None,
+        causes: str = "ordered",
+        waves: Iterable[str] | None = None,
         fixed: Mapping[str, float] | None = None,
         equal: Iterable[Iterable[str]] = (),
     ) -> None:
@@ -84,30 +125,50 @@ class Model:
         check_choice("covariates", covariates, COVARIATE_MODELS)
         self.equations = tuple(texts)
         self.covariates = covariates
-        if isinstance(auxiliary, str) or not isinstance(auxiliary, Iterable):
-            auxiliary = () if auxiliary is None else [auxiliary]
-        self.auxiliary = tuple(dict.fromkeys(map(str, auxiliary)))
-        self.fixed = _read_fixed(fixed or {})
+        check_choice("causes", causes, STRUCTURES)
+        self.causes = causes
+        self.auxiliary, self.waves = _read_names(auxiliary), _read_names(waves)
+        self.bounds = _read_bounds(bounds or {})
+        self.reasons = _read_reasons(reasons or {})
+        self.fixed = read_values("fixed", fixed or {})
         self.equal = _read_equal(equal or ())
-        self._formulas = [parse(text) for text in texts]
+        self.formulas = [parse(text) for text in texts]
         self.family = self._read_families(family)
+        self._check_causes()
         self.written(())
 
     def __repr__(self) -> str:
-        options = {
-            "family": self.family,
-            "auxiliary": self.auxiliary,
-            "covariates": self.covariates != "auto" and self.covariates,
-            "fixed": self.fixed,
-            "equal": self.equal,
-        }
-        given = "".join(f", {key}={value!r}" for key, value in options.items() if value)
+        given = "".join(f", {key}={value!r}" for key, value in self.options.items())
         return f"Model({list(self.equations)!r}{given})"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that are not at their defaults."""
+        found = {name: getattr(self, name) for name in OPTIONS}
+        return {k: x for k, x in found.items() if x and x not in ("auto", "ordered")}
+
+    def changed(self, equations: Sequence[str] = (), **options: Any) -> Model:
+        return Model(equations or self.equations, **(self.options | options))
+
+    def gaps_of(self, variable: str) -> list[Gap]:
+        """The left sides of a variable's missingness equations, in their order."""
+        gaps = (formula.gap for formula in self.formulas if formula.gap)
+        return [g for g in gaps if sources(g.variable) == sources(variable)]
+
+    def wave_of(self, variable: str) -> int | None:
+        names = (variable, *sources(variable))
+        return next((self.waves.index(n) for n in names if n in self.waves), None)
 
     def written(self, columns: Sequence[str]) -> list[Equation]:
         """The equations as written, with `.` standing for the other `columns`."""
-        others = [name for name in columns if name not in self.auxiliary]
-        formulas = [formula.among(others) for formula in self._formulas]
+        ends = [end for pair in self.bounds.values() for end in pair]
+        beside = {*self.auxiliary, *self.reasons.values(), *ends}
+        beside |= {name + SUFFIX for name in columns}
+        others = [name for name in columns if name not in beside]
+        formulas = [formula.among(others) for formula in self.formulas]
+        for name in (formula.variable for formula in self.formulas):
+            if isinstance(name, Transformed):
+                formulas = [formula.using(name) for formula in formulas]
         lefts = [(formula.variable, formula.precision) for formula in formulas]
         for formula, left in zip(formulas, lefts, strict=True):
             if lefts.count(left) > 1:
@@ -125,10 +186,12 @@ class Model:
             for f in formulas
             if not f.precision
         ]
-        causal_order(equations)
+        causal_order(equations, self)
         return equations
 
     def check_family_names(self, variables: Sequence[str]) -> None:
+        gaps = [formula.gap for formula in self.formulas if formula.gap]
+        variables = [*variables, *gaps, *(Gap.of(gap.variable) for gap in gaps)]
         for name in self.family:
             if name not in variables:
                 raise ModelError(
@@ -138,6 +201,14 @@ class Model:
 
     def _family_of(self, formula: Formula) -> Family | None:
         family = self.family.get(formula.variable)
+        if formula.gap:
+            family = family or self.family.get(Gap.of(formula.gap.variable), Binomial())
+            plain = isinstance(family, Binomial) and family.trials is None
+            if not plain or (self.causes == "competing" and family != Binomial()):
+                raise ModelError(
+                    f"The family of {formula.left} must be binomial and, where causes "
+                    f"compete, have the logit link; it is {family.label}."
+                )
         if formula.trials is None:
             return family
         if not isinstance(family, Binomial | None):
@@ -147,14 +218,38 @@ class Model:
             )
         return replace(family or Binomial(), trials=formula.trials)
 
+    def _check_causes(self) -> None:
+        if self.formulas[0].at_random:
+            raise ModelError(
+                "The first equation is the analysis, so it cannot be mar()."
+            )
+        for variable in {f.gap.variable for f in self.formulas if f.gap}:
+            gaps = self.gaps_of(variable)
+            keys = [reason_key(gap.cause or "") for gap in gaps]
+            if len(set(keys)) < len(keys) or (len(keys) > 1 and "" in keys):
+                raise ModelError(
+                    f"{' and '.join(gap.spelling for gap in gaps)} describe some gaps "
+                    "twice. Keep one equation for all causes, or one for each."
+                )
+            if NOT_APPLICABLE in keys:
+                raise ModelError(
+                    f"A value of {variable!r} that is not applicable is not hidden, so "
+                    "it has no cause to model. Remove that equation."
+                )
+            if len(keys) > MAX_CAUSES:
+                raise LimitError(
+                    f"{variable!r} has {len(keys)} causes, and the limit is "
+                    f"{MAX_CAUSES}. Give similar ones the same label."
+                )
+
     def _read_families(
         self, family: str | Family | Mapping[str, str | Family] | None
     ) -> dict[str, Family]:
         if not isinstance(family, Mapping):
-            family = {} if family is None else {self._formulas[0].variable: family}
-        variables = {f.left.replace(" ", ""): f.variable for f in self._formulas}
+            family = {} if family is None else {self.formulas[0].variable: family}
+        variables = {squeezed(f.left): f.variable for f in self.formulas}
         return {
-            variables.get(str(left).replace(" ", ""), str(left)): as_family(name)
+            variables.get(squeezed(str(left)), str(left)): as_family(name)
             for left, name in family.items()
         }
 
@@ -163,22 +258,30 @@ def as_model(model: Model | str | Sequence[str], **options: Any) -> Model:
     """The model that a verb was given, with the keywords that stood beside it."""
     if not isinstance(model, Model):
         return Model(model, **options)
-    beside = Model(model.equations, **options)
-    for name in options:
-        if getattr(beside, name) not in ({}, (), "auto", getattr(model, name)):
+    for name, value in Model(model.equations, **options).options.items():
+        if value != getattr(model, name):
             raise ModelError(
                 f"{name}= was given beside an mf.Model. Put it in the Model."
             )
     return model
 
 
-def causal_order(equations: Sequence[Equation]) -> list[int]:
-    """The equations' positions, each after those of its predictors."""
+def causal_order(equations: Sequence[Equation], model: Model) -> list[int]:
+    """The equations' positions, each after those of the variables in its terms."""
     position = {equation.variable: k for k, equation in enumerate(equations)}
-    graph = {
-        k: [position[name] for name in (*e.predictors, e.known) if name in position]
-        for k, e in enumerate(equations)
-    }
+
+    def needs(name: str | None) -> list[int]:
+        if not isinstance(name, Indicator):
+            return [position[name]] if name in position else []
+        variable, wave = name.gap.variable, model.wave_of(name.gap.variable)
+        deciding = {sources(v) for v in (variable, *model.waves[: wave or 0])}
+        gaps = ((k, e.gap) for k, e in enumerate(equations) if e.gap)
+        return [k for k, gap in gaps if sources(gap.variable) in deciding]
+
+    graph = {}
+    for k, e in enumerate(equations):
+        used = (n for formula in e.formulas for f in formula.factors for n in f.names)
+        graph[k] = [j for name in (*used, e.known) for j in needs(name)]
     try:
         return list(TopologicalSorter(graph).static_order())
     except CycleError as error:
@@ -196,12 +299,48 @@ def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
         raise ModelError(f"{option} must be one of {named}, not {value!r}.")
 
 
-def _read_fixed(fixed: Mapping[str, float]) -> dict[str, float]:
-    if not isinstance(fixed, Mapping) or not all(
-        isinstance(value, Real) and math.isfinite(value) for value in fixed.values()
+def _read_names(names: Any) -> tuple[str, ...]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        names = () if names is None else [names]
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+def _read_reasons(reasons: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(reasons, Mapping) or not all(
+        isinstance(column, str | int) for column in reasons.values()
     ):
-        raise ModelError("fixed must map names to numbers, as in {'y~x': 0.5}.")
-    return {str(name): float(value) for name, value in fixed.items()}
+        raise ModelError("reasons must map variables to columns, as in {'y': 'why'}.")
+    return {str(name): str(column) for name, column in reasons.items()}
+
+
+def _read_bounds(bounds: Any) -> dict[str, tuple[Bound, Bound]]:
+    def end(given: Any) -> Bound:
+        if isinstance(given, Real):
+            return float(given) if math.isfinite(given) else None
+        return given if isinstance(given, str) else None
+
+    if not isinstance(bounds, Mapping) or not all(
+        isinstance(pair, tuple | list)
+        and len(pair) == 2
+        and all(isinstance(given, Real | str | None) for given in pair)
+        for pair in bounds.values()
+    ):
+        raise ModelError(
+            "bounds must map variables to (lower, upper), each a number, a column or "
+            "None, as in {'x': (0, 'x_limit')}."
+        )
+    for name, (low, high) in bounds.items():
+        if isinstance(low, Real) and isinstance(high, Real) and high <= low:
+            raise ModelError(f"The bounds of {name!r} must increase: (lower, upper).")
+    return {str(name): (end(low), end(high)) for name, (low, high) in bounds.items()}
+
+
+def read_values(option: str, given: Any) -> dict[str, float]:
+    if not hasattr(given, "items") or not all(
+        isinstance(value, Real) and math.isfinite(value) for _, value in given.items()
+    ):
+        raise ModelError(f"{option} must map names to numbers, as in {{'y~x': 0.5}}.")
+    return {str(name): float(value) for name, value in given.items()}
 
 
 def _read_equal(equal: Iterable[Iterable[str]]) -> tuple[tuple[str, ...], ...]:

@@ -17,7 +17,7 @@ import numpy as np
 from missfit.data.table import Column, level_label
 from missfit.errors import DataError, LimitError, ModelError
 from missfit.model.expression import FUNCTIONS, Expression, suggestion
-from missfit.model.formula import Formula, Term, term_name
+from missfit.model.formula import Formula, Term, masked_in, term_name
 from missfit.model.transforms import TRANSFORMS, Learnt
 from missfit.numerics.arrays import Array
 
@@ -148,7 +148,13 @@ class Feature:
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        return frozenset(n for factor, _ in self.parts for n in factor.expression.names)
+        """Those whose values matter even where they are missing."""
+        names = (n for factor, _ in self.parts for n in factor.expression.names)
+        return frozenset(names) - self.masked
+
+    @cached_property
+    def masked(self) -> set[str]:
+        return masked_in(factor.expression for factor, _ in self.parts)
 
     @cached_property
     def plain(self) -> str | None:
@@ -168,7 +174,7 @@ class Feature:
             linear = column is None and factor.expression.is_linear
             curved |= names & met if linear else names
             met |= names
-        return frozenset(curved)
+        return frozenset(curved) - self.masked
 
     def evaluate(self, values: Values, done: dict[Factor, Array]) -> Array | float:
         """`done` keeps each factor's values for the other features that use it."""
@@ -182,6 +188,10 @@ class Feature:
             elif column is not None:
                 found = found[column]
             product = found if len(self.parts) == 1 else product * found
+        if self.masked:
+            for factor, _ in self.parts:
+                if masked_in([factor.expression]):
+                    product = np.where(done[factor] == 0, 0.0, product)
         return product
 
 
@@ -204,7 +214,7 @@ class Factors:
         self.bound: dict[tuple[str, bool], Factor] = {}
 
     def factor(self, written: Expression) -> Factor:
-        key = written.text, written.column is None
+        key = written.column or written.text, written.column is None
         if key not in self.bound:
             self.bound[key] = Factor(written, self._columns, self._counts)
         return self.bound[key]
@@ -231,7 +241,14 @@ class Factors:
         for written in formula.offsets:
             feature = Feature(frozenset([(self.factor(written), None)]))
             found.append(Coefficient(written.text, written.text, feature, 1.0))
+        for term in formula.held:
+            feature = Feature(frozenset((self.factor(f), None) for f in term))
+            found.append(Coefficient(held_name(term), term_name(term), feature, 0.0))
         return found
+
+
+def held_name(term: Term) -> str:
+    return f"held({term_name(term)})"
 
 
 def _codings(

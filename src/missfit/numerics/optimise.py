@@ -104,6 +104,7 @@ def maximise(
     newton: bool = False,
     finish: bool = False,
     observer: Observer | None = None,
+    halt: Callable[[Array], bool] | None = None,
 ) -> Optimum:
     r"""Climb until the Newton decrement $g' I^{-1} g$ is below `tolerance`.
 
@@ -118,6 +119,8 @@ def maximise(
         Use the exact information at every step.
     finish
         End with the exact information, and take the last small Newton step.
+    halt
+        Whether to stop, unconverged, at a point that a step has reached.
     """
     theta = start
     totals = objective(theta, 2 if curvature is None else 1)
@@ -159,6 +162,8 @@ def maximise(
             change = totals.gradient - found[1].gradient
             curvature, stale = _bfgs(curvature, found[0] - theta, change), stale + 1
         (theta, totals), previous, iterations = found, decrement, iterations + 1
+        if halt and halt(theta):
+            return Optimum(theta, totals, curvature, False, iterations)
     return Optimum(theta, totals, curvature, converged, iterations)
 
 

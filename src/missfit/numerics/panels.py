@@ -30,6 +30,7 @@ def adapt_panels(
     size: int,
     tolerance: float,
     jumps: bool = False,
+    limits: Array | None = None,
 ) -> tuple[Index, Array, Array, Array]:
     """Nodes that give each of `count` integrals to a relative `tolerance`.
 
@@ -43,6 +44,8 @@ def adapt_panels(
         Nodes per panel.
     jumps
         Whether the integrand may jump at places that are not among the edges.
+    limits
+        Shape (2, count): the ends of each integral, if not the whole line.
 
     Returns
     -------
@@ -50,8 +53,15 @@ def adapt_panels(
     """
     points, weights, to_fine, fine_weights, to_last_terms = _panel_rule(size)
     owner = np.repeat(np.arange(count), edges.shape[1])
-    half = np.tile((edges[1] - edges[0]) / 2, count)
-    middle = np.tile(edges[0], count) + half
+    ends = np.tile(edges, count)
+    if limits is not None:
+        ends = np.clip(ends, *limits[:, owner])
+        inside = ends[1] > ends[0]
+        # An integral with no panel, far out or all atoms, keeps a sliver of one.
+        inside[:: edges.shape[1]] |= np.bincount(owner, inside) == 0
+        owner, ends = owner[inside], ends[:, inside]
+    half = (ends[1] - ends[0]) / 2
+    middle = ends[0] + half
     top, settled = np.full(count, -1e300), np.zeros(count)
     best, reach = np.zeros((2, count))
     kept = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 import numpy as np
-from scipy.special import ndtri, roots_hermitenorm
+from scipy.special import log_ndtr, ndtri, ndtri_exp, roots_hermitenorm
 
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.gaussian import LOG_2PI
@@ -57,6 +57,20 @@ def sobol_rule(dimension: int, power: int, keys: Array) -> tuple[Array, Array]:
     log_density = _log_normal(normal) - np.log(width * np.cosh(bend * normal))
     points = width / bend * np.sinh(bend * normal)
     return points, -log_density.sum(axis=0) - power * np.log(2)
+
+
+def confine(t: Array, limits: Array) -> tuple[Array, Array]:
+    """Map the line onto intervals (2, N), with the log of the map's derivative.
+
+    A standard normal goes to a truncated one, so a near-normal integrand stays so.
+    """
+    sign = np.where(limits[0] > -limits[1], -1, 1)  # work in the lower tail
+    low, high = log_ndtr(np.sort(limits * sign, axis=0))
+    below = np.logaddexp(low + log_ndtr(-t), high + log_ndtr(t))
+    x = np.clip(ndtri_exp(below) * sign, *limits)
+    log_mass = high + np.log(-np.expm1(low - high))
+    free = np.isinf(limits).all(axis=0)
+    return np.where(free, t, x), np.where(free, 0, log_mass + (x * x - t * t) / 2)
 
 
 def log_sum(values: Array) -> tuple[Array, Array]:

@@ -7,22 +7,32 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from missfit.families import Family, Flexible
+from missfit.families import Flexible
 from missfit.families.counts import Count
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.gaussian import LOG_2PI, Gaps, pairwise_moments
 
 _EDGES = np.array([1.8, 3.8, 7.0, 16.0, 60.0])
+_EVERY_COUNT = 10  # the level at which no count is skipped
+
+
+def span_within(values: Array, bounds: Array) -> tuple[Index, Index]:
+    """Where the sorted values that lie within each pair of bounds start and stop."""
+    lower = np.nan_to_num(bounds[0], nan=-np.inf)
+    return values.searchsorted(lower), values.searchsorted(bounds[1], "right")
 
 
 class ListedAxis:
     """A discrete variable. For Sobol points, each value gets a stretch of the line."""
 
     def __init__(
-        self, family: Family, support: tuple[Array, Array], observed: Array
+        self, equation: BoundEquation, support: tuple[Array, Array], observed: Array
     ) -> None:
-        self._family, self._observed = family, observed
+        family, self._observed = equation.family, observed
+        self._counts = family if isinstance(family, Count) else None
+        if self._counts and equation.bounds:  # a stride could step over a bound
+            support, self._counts = self._counts.strided(observed, _EVERY_COUNT), None
         self.values, self.log_weights = values, _ = support
         self._middles = (values[1:] + values[:-1]) / 2
         counts = np.bincount(
@@ -33,9 +43,14 @@ class ListedAxis:
 
     def listing(self, level: int) -> tuple[Array, Array]:
         """The values and their log weights; a higher level skips fewer large counts."""
-        if isinstance(self._family, Count):
-            return self._family.strided(self._observed, level)
+        if self._counts:
+            return self._counts.strided(self._observed, level)
         return self.values, self.log_weights
+
+    def limits(self, bounds: Array) -> Array:
+        """The stretch of the line (2, N) that holds the values within the bounds."""
+        first, stop = span_within(self.values, bounds)
+        return np.concatenate([[-np.inf], self._edges, [np.inf]])[[first, stop]]
 
     def to_line(self, x: Array) -> Array:
         scores = ndtri(np.cumsum(self._shares) - self._shares / 2)
@@ -90,6 +105,18 @@ class SmoothAxis:
         x, log_slope = equation.family.from_line(self._centre + self._scale * t)
         return equation.centre + equation.scale * x, log_slope + np.log(self._scale)
 
+    def limits(self, bounds: Array) -> Array:
+        """The stretch of the line (2, N) that holds the values within the bounds."""
+        line = np.array([self.to_line(end) for end in bounds])
+        if self.map is not None:  # an atom on a bound lies wholly within it
+            for own, end, scores in zip(
+                line, bounds, (self.map.lower, self.map.upper), strict=True
+            ):
+                where, atom = self.map.atoms_among(end)
+                own[where] = scores[atom]
+        # A bound beyond the family's own range has no place on the line.
+        return np.where(np.isnan(line), [[-np.inf], [np.inf]], line)
+
     def panels(self, level: int) -> Array:
         """The first panels' ends. They vary by level, so that no flaw hides in all."""
         if self.map is None:
@@ -118,7 +145,7 @@ class Axes:
             self._made[variable] = (
                 SmoothAxis(model, equation, observed)
                 if support is None
-                else ListedAxis(equation.family, support, observed)
+                else ListedAxis(equation, support, observed)
             )
         return self._made[variable]
 

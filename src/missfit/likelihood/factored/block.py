@@ -24,7 +24,7 @@ class Rows:
         model = roles.model
         self.roles, self.values, self.weights = roles, values, weights
         self.missing = np.isnan(values)
-        self.plan = Plan(roles, self.missing)
+        self.plan = Plan(roles, self.missing, model.bounded(values))
         self.features = model.features.evaluate(model.named(self.filled), len(weights))
         if not np.isfinite(self.features.sum()):  # a filler can leave a term undefined
             np.nan_to_num(self.features, copy=False, posinf=0, neginf=0)
@@ -37,7 +37,21 @@ class Rows:
     def regression(self, equation: BoundEquation, rows: Index) -> Regression:
         known = None if equation.known is None else self.filled[equation.known, rows]
         y = self.filled[equation.response, rows]
-        return equation.regression(self.features, y, known, rows)
+        return equation.regression(
+            self.features, y, known, rows, self.censoring(equation, rows)
+        )
+
+    def bounds(self, variable: int, rows: Index) -> Array:
+        """A bounded variable's limits, (2, rows): NaN for none, or where it is seen."""
+        own = self.roles.model.equation_of[variable].bounds
+        return np.where(
+            self.missing[variable, rows], self.values[np.ix_(own, rows)], np.nan
+        )
+
+    def censoring(self, equation: BoundEquation, rows: Index) -> Array | None:
+        """The bounds, if the equation allows for them by itself."""
+        closed = equation.response in self.roles.closed
+        return self.bounds(equation.response, rows) if closed else None
 
 
 @dataclass(frozen=True)
@@ -144,8 +158,9 @@ class Block:
     ) -> Regression:
         name = equation.source.known
         known = None if name is None else values[name][where]
+        bounds = self.rows.censoring(equation, self.nodes.row[where])
         return equation.regression(
-            features, values[equation.variable][where], known, where
+            features, values[equation.variable][where], known, where, bounds
         )
 
     def _probed(
@@ -192,18 +207,32 @@ class Block:
             rise: Array = after[0] - features[feature]
             return np.nan_to_num(rise, posinf=0, neginf=0)
 
-        plain: list[tuple[int, int]] = []
-        loadings = []
-        for row, feature in enumerate(equation.features[0].tolist()):
-            for variable in roles.linear_in(feature):
-                pair = row, roles.inner.index(variable)
-                if model.features.items[feature].plain and not changed:
-                    plain.append(pair)
-                else:
-                    rows, variables = np.array([pair]).T
-                    loadings.append(Loading(rows, variables, raised(variable, feature)))
-        if plain:
-            rows, variables = np.array(plain).T
-            loadings.append(Loading(rows, variables, 1.0))
-        slots = range(len(equation.family.mean_labels) if loadings else 0)
-        return dict.fromkeys(slots, loadings)
+        def of_slot(own: Index) -> list[Loading]:
+            plain: list[tuple[int, int]] = []
+            loadings = []
+            for row, feature in enumerate(own.tolist()):
+                for variable in roles.linear_in(feature):
+                    pair = row, roles.inner.index(variable)
+                    if model.features.items[feature].plain and not changed:
+                        plain.append(pair)
+                    else:
+                        rows, variables = np.array([pair]).T
+                        loadings.append(
+                            Loading(rows, variables, raised(variable, feature))
+                        )
+            # One loading may not name a variable twice, as x + offset(x) would.
+            while plain:
+                distinct = {variable: (row, variable) for row, variable in plain}
+                rows, variables = np.array(list(distinct.values())).T
+                loadings.append(Loading(rows, variables, 1.0))
+                plain = [pair for pair in plain if pair not in distinct.values()]
+            return loadings
+
+        first = of_slot(equation.features[0])
+        found = {
+            j: first
+            if j == 0 or not equation.source.hazards
+            else of_slot(equation.features[j])
+            for j in equation.means
+        }
+        return {j: loadings for j, loadings in found.items() if loadings}

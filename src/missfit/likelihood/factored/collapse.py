@@ -106,6 +106,15 @@ def independent_directions(spread: Spread, gradients: Iterable[Array]) -> list[A
     return directions
 
 
+def leading(directions: list[Array], count: int) -> list[Array]:
+    """The first `count` that are not zero, completion by completion."""
+    if len(directions) <= count:
+        return directions
+    stacked = np.array(directions)
+    order = np.argsort(~stacked.any(axis=1), axis=0, kind="stable")[:count]
+    return list(np.take_along_axis(stacked, order[:, None], axis=0))
+
+
 def lay_nodes(
     regressions: Sequence[Regression], theta: Array, shape: tuple[int, int], rung: int
 ) -> tuple[Array, Array]:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import ndtri
 
 from missfit.likelihood import Completions
 from missfit.likelihood.factored.collapse import independent_directions
 from missfit.likelihood.factored.posterior import Posterior
-from missfit.numerics.arrays import Array, Index
+from missfit.numerics.arrays import Array, Index, Mask
+from missfit.numerics.rules import standard_rule
+
+_MOST_LISTED, _DRAWS = 300, 100  # completions for each row
 
 
 def listed(posterior: Posterior) -> Completions:
@@ -60,10 +65,56 @@ def drawn(posterior: Posterior, draws: int, rng: np.random.Generator) -> Complet
     return _complete(posterior, chosen, weights, noise)
 
 
+def spread(posterior: Posterior, variables: Sequence[int], curved: bool) -> Completions:
+    """Every node, times a Gauss rule over the normal remainder of `variables`.
+
+    Other normal gaps may stay blank. Where that is too many, stratified draws stand in.
+    """
+    block, roles = posterior.block, posterior.block.rows.roles
+    among = block.rows.plan.inner.take(block.nodes.row, axis=1)
+    among &= np.isin(roles.inner, variables)[:, None]
+    sizes, shares = among.sum(axis=0), posterior.shares.copy()
+    shares[0, sizes == 0] = shares[:, sizes == 0].sum(axis=0)
+    shares[1:, sizes == 0] = 0
+    shares = shares.T.ravel()
+    chosen = np.flatnonzero(shares > 1e-14)
+    sizes = sizes[chosen // len(posterior.shares)] * (posterior.remainder is not None)
+    rules = {m: _normal_rule(m, curved) for m in np.unique(sizes).tolist()}
+    count = sum((sizes == m).sum() * len(rule[1]) for m, rule in rules.items())
+    if count > _MOST_LISTED * max(len(block.starts), 100):
+        return drawn(posterior, _DRAWS, np.random.default_rng(0))
+    parts = []
+    for size, (points, weights) in rules.items():
+        own = chosen[sizes == size]
+        noise = np.tile(points, len(own)) if size else None
+        weights = np.outer(shares[own], weights).ravel()
+        parts.append(
+            _complete(posterior, np.repeat(own, points.shape[1]), weights, noise, among)
+        )
+    return Completions.joined(parts)
+
+
+def _normal_rule(dimension: int, curved: bool) -> tuple[Array, Array]:
+    if not dimension:
+        return np.empty((0, 1)), np.ones(1)
+    points, log_weights = standard_rule(
+        dimension, curved * {1: 5, 2: 3, 3: 2}.get(dimension, 0)
+    )
+    weights = np.exp(log_weights - np.square(points).sum(axis=0) / 2)
+    return points, weights / weights.sum()
+
+
 def _complete(
-    posterior: Posterior, chosen: Index, shares: Array, noise: Array | None
+    posterior: Posterior,
+    chosen: Index,
+    shares: Array,
+    noise: Array | None,
+    among: Mask | None = None,
 ) -> Completions:
-    """The rows at the `chosen` nodes; `noise` is the remainder, in standard units."""
+    """The rows at the `chosen` nodes; `noise` is the remainder, in standard units.
+
+    With `among` (inner variables, N), only those normal gaps are filled.
+    """
     block = posterior.block
     roles, plan = block.rows.roles, block.rows.plan
     node, k = np.divmod(chosen, len(posterior.shares))
@@ -72,14 +123,17 @@ def _complete(
         inner = posterior.mean[:, node]
         for direction, t in zip(posterior.directions, posterior.nodes, strict=True):
             inner += direction[:, node] * t[k, node]
+        gaps = plan.inner.take(block.nodes.row, axis=1)
+        among = gaps if among is None else among
         if noise is not None and posterior.remainder is not None:
-            gaps = posterior.remainder.gaps
-            units = map(gaps.unit_vectors, range(gaps.counts.max()))
+            turn = np.cumsum(among, axis=0) * among
+            units = (1.0 * (turn == j + 1) for j in range(min(turn.max(), len(noise))))
             for j, root in enumerate(
                 independent_directions(posterior.remainder, units)
             ):
                 inner += root[:, node] * noise[j]
+        inner[(gaps & ~among)[:, node]] = np.nan
         scales = np.array([roles.model.equation_of[v].scale for v in roles.inner])
         values[roles.inner] += scales[:, None] * inner
     values[(block.rows.missing & ~plan.needed)[:, block.nodes.row[node]]] = np.nan
-    return Completions(values, shares * block.row_weights[node])
+    return Completions(values, shares * block.row_weights[node], block.nodes.row[node])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -48,9 +48,15 @@ class FactoredLikelihood:
         roles = Roles(model, np.asarray(missing.any(axis=1)), keep, probe, condition)
         values, weights, self._unit = _merged(rows)
         keys: Array = np.zeros(len(weights))
-        if any(missing[e.response].any() for e in roles.others) or _has_curves(model):
+        listed = (e for e in roles.others if not e.source.gap)
+        bounded = any(e.bounds for e in model.equations)
+        if (
+            bounded
+            or any(missing[e.response].any() for e in listed)
+            or _has_curves(model)
+        ):
             # In this order, and with these keys, the nodes do not depend on row order.
-            keys = _keys(model, values)
+            keys = row_keys(model, values)
             order = np.argsort(keys)
             values, keys = values.take(order, axis=1), keys[order]
             # Identical rows would share their Sobol points, and so their error.
@@ -143,6 +149,23 @@ class FactoredLikelihood:
             theta, partial(completions.drawn, draws=draws, rng=rng)
         )
 
+    def spread(
+        self, theta: Array, variables: Sequence[int], curved: bool
+    ) -> Completions:
+        """Completions that give the distribution of `variables`, which are kept.
+
+        The weights add to 1 within each unit.
+        """
+        parts = []
+        for units, posterior in self.posteriors(theta):
+            found = completions.spread(posterior, variables, curved)
+            row = posterior.block.nodes.row[posterior.block.starts]
+            weights = found.weights / posterior.block.rows.weights[found.units]
+            parts.append(
+                Completions(found.values, weights, found.units + units[0] - row[0])
+            )
+        return Completions.joined(parts)
+
     def _completions(
         self, theta: Array, complete: Callable[[Posterior], Completions]
     ) -> Completions:
@@ -150,10 +173,7 @@ class FactoredLikelihood:
         for rows in (partition.rows for partition in self._partitions):
             whole = ~rows.plan.in_blocks
             parts.append(Completions(rows.values[:, whole], rows.weights[whole]))
-        return Completions(
-            np.concatenate([part.values for part in parts], axis=1),
-            np.concatenate([part.weights for part in parts]),
-        )
+        return Completions.joined(parts)
 
 
 def _unobserved() -> None:
@@ -191,7 +211,7 @@ def _repeats(values: Array, keys: Array) -> Mask:
     return repeats
 
 
-def _keys(model: BoundModel, values: Array) -> Array:
+def row_keys(model: BoundModel, values: Array) -> Array:
     """A haphazard number for each row that does not depend on units or level names."""
     keys = np.zeros(values.shape[1])
     for k, (column, row) in enumerate(zip(model.columns, values, strict=True)):

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from missfit.errors import LimitError
-from missfit.likelihood.factored.axes import Axes, ListedAxis, SmoothAxis
+from missfit.likelihood.factored.axes import Axes, ListedAxis, SmoothAxis, span_within
 from missfit.likelihood.factored.block import Nodes, Rows
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.frames import Rule, adapt_frames
 from missfit.numerics.panels import adapt_panels
 from missfit.numerics.rules import (
     GAUSS_DIMENSIONS,
+    confine,
     log_sum_runs,
     run_starts,
     rung_count,
@@ -72,6 +73,13 @@ class Layout:
         self._variables = np.flatnonzero(rows.plan.outer.any(axis=1)).tolist()
         outer = rows.plan.outer[self._variables]
         own = [axes[variable] for variable in self._variables]
+        everyone, equations = np.arange(len(keys)), rows.roles.model.equation_of
+        self._bounds = {
+            k: rows.bounds(variable, everyone)
+            for k, variable in enumerate(self._variables)
+            if equations[variable].bounds
+        }
+        self._limits = {k: own[k].limits(b) for k, b in self._bounds.items()}
         is_listed = np.array([isinstance(axis, ListedAxis) for axis in own], dtype=bool)
         sizes = np.array(
             [len(a.values) if isinstance(a, ListedAxis) else 1 for a in own]
@@ -79,6 +87,10 @@ class Layout:
 
         listed = outer & is_listed[:, None]
         counts = np.exp(np.log(sizes) @ listed)
+        for k, bounds in self._bounds.items():
+            if isinstance(axis := own[k], ListedAxis):
+                first, stop = span_within(axis.values, bounds)
+                counts *= np.where(listed[k], (stop - first) / sizes[k], 1)
         smooth = (outer & ~listed).sum(axis=0)
         # A list beside an integral multiplies its nodes.
         work = counts * np.minimum(8.0**smooth, 32)
@@ -160,13 +172,21 @@ class Layout:
             axis = self._axes[variable]
             if isinstance(axis, ListedAxis):
                 values, log_weights = axis.listing(level)
-                copies = np.where(self._listed[k][nodes.row], len(values), 1)
+                first, stop = (
+                    np.zeros(len(nodes), np.intp),
+                    np.full(len(nodes), len(values)),
+                )
+                if k in self._bounds:
+                    first, stop = span_within(values, self._bounds[k][:, nodes.row])
+                copies = np.where(self._listed[k][nodes.row], stop - first, 1)
                 self._check_size(copies.sum())
+                place = np.arange(copies.sum()) + np.repeat(
+                    first + copies - np.cumsum(copies), copies
+                )
                 nodes = nodes.take(np.repeat(np.arange(len(nodes)), copies))
                 own = self._listed[k][nodes.row]
-                times = own.sum() // len(values)
-                nodes.values[k, own] = np.tile(values, times)
-                nodes.log_weight[own] += np.tile(log_weights, times)
+                nodes.values[k, own] = values[place[own]]
+                nodes.log_weight[own] += log_weights[place[own]]
                 known = self._rows.roles.model.equation_of[variable].known
                 if known is not None:  # no more successes than trials
                     trials = self._rows.filled[known, nodes.row]
@@ -178,7 +198,7 @@ class Layout:
     ) -> tuple[Nodes, Array]:
         axis = self._axes[self._variables[k]]
         assert isinstance(axis, SmoothAxis)
-        complete = partial(self._completed, cells, np.full((1, len(cells)), k))
+        complete = partial(self._completed, cells, np.full((1, len(cells)), k), {})
         # A flexible variable starts from many short panels.
         size = 6 + 2 * accuracy.level if axis.map is None else 3 + accuracy.level
         tolerance = accuracy.tolerance * (
@@ -191,6 +211,7 @@ class Layout:
             size,
             tolerance,
             axis.jumps,
+            self._limits[k][:, cells.row] if k in self._limits else None,
         )
         nodes = complete(owner, points)
         nodes.log_weight[:] += log_weights
@@ -198,6 +219,10 @@ class Layout:
             return nodes, values + log_weights
         atoms = cells.take(np.tile(np.arange(len(cells)), len(axis.atoms)))
         atoms.values[k] = np.repeat(axis.atoms, len(cells))
+        if k in self._bounds:
+            lower, upper = self._bounds[k][:, atoms.row]
+            beyond = (atoms.values[k] < lower) | (atoms.values[k] > upper)
+            atoms = atoms.take(np.flatnonzero(~beyond))
         values = np.concatenate([values + log_weights, log_terms(atoms)])
         return Nodes.joined([nodes, atoms]), values
 
@@ -213,6 +238,13 @@ class Layout:
         mean, covariance = self._axes.guess(
             known, features, np.take(self._variables, which)
         )
+        for k, limits in self._limits.items():
+            # Confined, the variable's own scale is already that of its range.
+            d, cell = np.nonzero(
+                (which == k) & np.isfinite(limits[:, cells.row]).any(0)
+            )
+            mean[d, cell] = covariance[d, :, cell] = covariance[:, d, cell] = 0
+            covariance[d, d, cell] = 1
         if sobol:
             rules = accuracy.sobol_rules(
                 len(which), self._keys[cells.row], self._extra[cells.row[0]]
@@ -220,7 +252,7 @@ class Layout:
             tolerance = 0.2 * 0.5**accuracy.level
         else:
             rules, tolerance = accuracy.gauss_rules(len(which)), 10 * accuracy.tolerance
-        complete = partial(self._completed, cells, which)
+        complete = partial(self._completed, cells, which, self._limits)
         owner, points, log_weights, values = adapt_frames(
             lambda owner, points: log_terms(complete(owner, points)),
             mean,
@@ -234,9 +266,17 @@ class Layout:
         ), values + log_weights
 
     def _completed(
-        self, cells: Nodes, which: Index, owner: Index, points: Array
+        self,
+        cells: Nodes,
+        which: Index,
+        limits: Mapping[int, Array],
+        owner: Index,
+        points: Array,
     ) -> Nodes:
-        """The cells `owner`, their variables `which` (d, cells) set to `points`."""
+        """The cells `owner`, their variables `which` (d, cells) set to `points`.
+
+        The points of a variable in `limits` are first confined to its row's range.
+        """
         nodes = cells.take(owner)
         for variables, line in zip(which, points, strict=True):
             present = np.unique(variables)
@@ -246,7 +286,11 @@ class Layout:
                     if len(present) == 1
                     else np.flatnonzero((variables == k)[owner])
                 )
-                values, log_slope = self._axes[self._variables[k]].from_line(line[own])
+                t = line[own]
+                if k in limits:
+                    t, log_slope = confine(t, limits[k][:, nodes.row[own]])
+                    nodes.log_weight[own] += log_slope
+                values, log_slope = self._axes[self._variables[k]].from_line(t)
                 nodes.values[k, own] = values
                 nodes.log_weight[own] += log_slope
         return nodes

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from missfit.families import Lognormal, Normal
 from missfit.likelihood.factored.normal import NormalSystem
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Index, Mask
@@ -52,7 +53,21 @@ class Roles:
         condition: bool = True,
     ) -> None:
         self.model, self.keep, self.probe = model, keep, probe
-        normal = [e for e in model.equations if condition and e.is_plain_normal]
+        wanted = {*keep, *(k for e in model.equations for k in e.parents.tolist())}
+        # Censored responses whose probability is a difference of normal CDFs.
+        self.closed = [
+            e.response
+            for e in model.equations
+            if condition
+            and e.bounds
+            and e.response not in wanted
+            and isinstance(e.family, Normal | Lognormal)
+        ]
+        normal = [
+            e
+            for e in model.equations
+            if condition and e.is_plain_normal and e.response not in self.closed
+        ]
         gappy = {e.variable for e in normal if incomplete[e.response]}
         joint = [e for e in normal if self._is_plain(e, gappy)]
         self.joint = {e.response for e in joint}
@@ -72,8 +87,8 @@ class Roles:
         return [variable for variable in self.inner if variable in linear]
 
     def moving_slots(self, equation: BoundEquation) -> int:
-        moves = any(self.linear_in(k) for k in equation.features[0])
-        return moves * len(equation.family.mean_labels)
+        slots = (equation.features[j] for j in equation.means)
+        return sum(any(map(self.linear_in, features)) for features in slots)
 
     def _is_plain(self, equation: BoundEquation, gappy: set[str]) -> bool:
         items = (self.model.features.items[k] for k in equation.features[0])
@@ -93,9 +108,9 @@ class Kind:
 class Plan:
     """The decisions for some rows. Arrays are (variables or `others`, rows)."""
 
-    def __init__(self, roles: Roles, missing: Mask) -> None:
+    def __init__(self, roles: Roles, missing: Mask, bounded: Mask) -> None:
         model = roles.model
-        wanted = np.zeros_like(missing)
+        wanted = bounded.copy()
         wanted[list(roles.keep)] = True
         if roles.probe:
             wanted[roles.probe.equation.parents] = True
@@ -104,11 +119,12 @@ class Plan:
             active[equation.response] |= wanted[equation.response]
             wanted[equation.parents] |= active[equation.response]
         self.needed = missing & wanted
+        self.needed[roles.closed] = False
 
         uses = [(e, active[e.response]) for e in model.equations]
         if roles.probe:
             uses.append((roles.probe.equation, np.ones(missing.shape[1], dtype=bool)))
-        inner = _inner(roles, self.needed, uses)
+        inner = _inner(roles, self.needed & ~bounded, uses)
         self.outer = self.needed & ~inner
         # A pruned normal variable stays in the joint normal part, where it integrates
         # to 1 by itself. That part is then the same for every row.
@@ -129,8 +145,12 @@ class Plan:
 
         slots = np.array([roles.moving_slots(e) for e in roles.others], dtype=np.intp)
         predictors, gaps = slots @ moving, self.inner.sum(axis=0)
-        dimension = np.minimum(predictors, gaps)
-        exhausted = (gaps <= predictors) & (gaps > 0)
+        # Several hazards of one variable need only one dimension between them.
+        involved = np.zeros_like(inner)
+        for e, moves in zip(roles.others, moving, strict=True):
+            involved[e.parents] |= moves
+        dimension = np.minimum(predictors, (involved & inner).sum(axis=0))
+        exhausted = (gaps == dimension) & (gaps > 0)
         first, self.kind = distinct_columns([*moving, dimension, exhausted, has_outer])
         self.kinds = [
             Kind(
@@ -170,15 +190,16 @@ def _inner(
             equation.source.precision.predictors if equation.source.precision else ()
         ):
             inner[model.position[name]] &= ~used
-        for item in (model.features.items[k] for k in equation.features[0]):
+        for item in (model.features.items[k] for k in equation.mean_features):
             if item.plain:
                 continue
             for name in item.curved:
                 inner[model.position[name]] &= ~used
             for (f, _), (g, _) in itertools.combinations(item.parts, 2):
                 for pair in itertools.product(f.expression.names, g.expression.names):
-                    first, second = sorted(model.position[name] for name in pair)
-                    products.append((first, second, used))
+                    if item.masked.isdisjoint(pair):
+                        first, second = sorted(model.position[name] for name in pair)
+                        products.append((first, second, used))
     # A product is linear in either variable once the other has been given nodes.
     for first, second, used in sorted(products, key=lambda product: product[:2]):
         inner[first] &= ~(used & inner[second])

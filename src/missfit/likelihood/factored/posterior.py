@@ -19,6 +19,7 @@ from missfit.likelihood.factored.collapse import (
     at_nodes,
     independent_directions,
     lay_nodes,
+    leading,
 )
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.gaussian import Spread
@@ -68,7 +69,8 @@ class Posterior:
         if not block.kind.exhausted:
             dependents = [*block.moving, *filter(None, [block.probe])]
             gradients = (g for d in dependents for g in d.predictors(theta, gaps.shape))
-        self.directions = independent_directions(spread, gradients)
+        directions = independent_directions(spread, gradients)
+        self.directions = leading(directions, block.kind.dimension)
         moving = [d.along(self._inner_mean, self.directions) for d in block.moving]
         shape = len(self.directions), len(block.nodes)
         self.nodes, log_terms = lay_nodes(moving, theta, shape, rung)

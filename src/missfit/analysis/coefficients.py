@@ -1,0 +1,82 @@
+"""An equation's coefficients as users name them, and results made from filled rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from missfit.analysis.averages import filled_mean
+from missfit.inference.estimates import Estimates
+from missfit.inference.filling import Filling, regress_filled
+from missfit.model.bound import BoundEquation, BoundModel
+from missfit.numerics.arrays import Array
+from missfit.numerics.parallel import numerical_work
+
+
+def coefficients_of(
+    equation: BoundEquation, slots: Sequence[int]
+) -> tuple[list[int], list[str], dict[str, list[str]]]:
+    """Positions, names and terms. Several slots need joint names to differ."""
+    positions, names = [], []
+    terms: dict[str, list[str]] = {}
+    for slot, place in ((equation.slots[j], equation.places[j]) for j in slots):
+        pairs = zip(slot.coefficients, slot.names, strict=True)
+        for k, (coefficient, joint) in enumerate(pairs, place.start):
+            if coefficient.known is None:
+                positions.append(k)
+                names.append(joint if len(slots) > 1 else coefficient.name)
+                terms.setdefault(coefficient.term, []).append(names[-1])
+    return positions, names, terms
+
+
+class FilledEstimates(Estimates):
+    """The analysis's coefficients in a population that mixes patterns of gaps."""
+
+    def __init__(
+        self,
+        filling: Filling,
+        analysis: BoundModel,
+        start: Array,
+        notes: Sequence[str],
+        curved: bool = False,
+    ) -> None:
+        first, self._filling = analysis.equations[0], filling
+        self._response = first.variable
+        failure = next(filter(None, (s.failure for s in filling.sources)), None)
+        self.converged = failure is None
+        self.nobs = filling.model.count(np.ones(len(filling.model.rows), dtype=bool))
+        theta, covariance = regress_filled(filling, analysis, start, curved)
+        values, jacobian = analysis.parameters.natural(theta)
+        own, names, terms = coefficients_of(first, first.means)
+        super().__init__(
+            names,
+            values[own],
+            self._trusted(jacobian[own] @ covariance @ jacobian[own].T),
+            df=filling.weakest.df,
+            notes=list(dict.fromkeys([*notes, *filter(None, [failure])])),
+            title=str(first.source.formula),
+            terms=terms,
+            ratio=first.family.ratio,
+        )
+        self._inherited_warning = failure
+
+    def mean(self, variable: str | None = None, by: str | None = None) -> Estimates:
+        """A variable's mean or proportions over all patterns; by default the response's."""
+        variable = self._response if variable is None else variable
+        with numerical_work():
+            names, values, covariance = filled_mean(self._filling, variable, by)
+        result = Estimates(
+            names,
+            values,
+            self._trusted(covariance),
+            df=self._filling.weakest.df,
+            notes=self.notes,
+            title=f"Population mean of {variable}",
+        )
+        result._inherited_warning = self._warning()
+        return result
+
+    def _trusted(self, covariance: Array) -> Array:
+        failed = any(source.curvature.failure for source in self._filling.sources)
+        return np.full_like(covariance, np.nan) if failed else covariance

@@ -1,0 +1,90 @@
+"""Gaps drawn from missingness equations, and their marks on a simulated table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from missfit.data.reasons import SUFFIX, reason_key
+from missfit.model.causes import joined
+from missfit.model.derived import Gap, Indicator, sources
+from missfit.model.spec import Equation, Model
+from missfit.numerics.arrays import Array, Mask
+
+
+class DrawnGaps:
+    """Each cause is drawn in every row; the first to strike a row at risk counts."""
+
+    def __init__(self, model: Model, size: int) -> None:
+        self._model, self._size = model, size
+        self._struck: dict[Gap, Mask] = {}
+
+    def record(self, equation: Equation, drawn: Array) -> None:
+        for k, gap in enumerate(formula.gap for formula in equation.formulas):
+            if gap is not None:
+                self._struck[gap] = (drawn == 2**k) != gap.observed
+
+    def decides(self, name: Indicator) -> bool:
+        """Whether any drawn cause can remove the indicator's variable."""
+        return any(
+            gap in self._struck
+            for v in self._deciding(name.gap.variable)
+            for gap in self._model.gaps_of(v)
+        )
+
+    def indicator(self, name: Indicator) -> Array:
+        rows, causes = self._removed(name.gap.variable)
+        if name.gap.cause is not None:
+            own = (
+                own
+                for label, own in causes.items()
+                if reason_key(label) == reason_key(name.gap.cause)
+            )
+            rows = next(own, np.zeros(self._size, dtype=bool))
+        return 1.0 * (rows != name.gap.observed)
+
+    def applied(self, frame: pd.DataFrame, variables: Sequence[str]) -> pd.DataFrame:
+        """With the gaps made, and a column of reasons where causes are named."""
+        watched = [*(gap.variable for gap in self._struck), *self._model.waves]
+        for variable in dict.fromkeys(watched if self._struck else ()):
+            rows, causes = self._removed(variable)
+            names = [str(n) for n in variables if sources(n) == sources(variable)]
+            for name in names:
+                frame[name] = frame[name].mask(rows)
+            if not names:
+                frame[str(Gap.of(variable))] = 1.0 * rows
+            if causes:
+                labels = np.full(self._size, None)
+                for label, own in causes.items():
+                    labels[own] = label
+                frame[
+                    self._model.reasons.get(variable, sources(variable)[0] + SUFFIX)
+                ] = labels
+        return frame
+
+    def _deciding(self, variable: str) -> list[str]:
+        return [*self._model.waves[: self._model.wave_of(variable) or 0], variable]
+
+    def _removed(self, variable: str) -> tuple[Mask, dict[str, Mask]]:
+        """The rows that lack the variable, and those that left by each named cause."""
+        gone, causes = np.zeros(self._size, dtype=bool), {}
+        for name in self._deciding(variable):
+            for gap in (g for g in self._model.gaps_of(name) if g in self._struck):
+                if gap.cause is not None:
+                    causes[gap.cause] = causes.get(gap.cause, False) | (
+                        self._struck[gap] & ~gone
+                    )
+                gone = gone | self._struck[gap]
+        return gone, causes
+
+
+def with_competing_joined(model: Model, written: Sequence[Equation]) -> list[Equation]:
+    if model.causes != "competing":
+        return list(written)
+    equations = [equation for equation in written if not equation.gap]
+    for variable in dict.fromkeys(e.gap.variable for e in written if e.gap):
+        own = [e for e in written if e.gap in model.gaps_of(variable)]
+        equations.append(joined(own, True) if len(own) > 1 else own[0])
+    return equations

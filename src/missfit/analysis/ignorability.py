@@ -1,0 +1,161 @@
+"""What a model assumes of each gap, and what its answer then rests on, in words."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from missfit.data.reasons import NOT_APPLICABLE
+from missfit.display.text import number
+from missfit.inference.fitted import Fitted
+from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.causes import ANY, Verdict
+from missfit.model.derived import sources
+
+
+def verdicts(model: BoundModel) -> list[Verdict]:
+    """On each declared cause, then on the gaps of which the model says nothing."""
+    found, bounded = list(model.verdicts), model.bounded(model.values)
+    declared = {sources(verdict.variable) for verdict in found}
+    for k, equation in model.equation_of.items():
+        name, absent = equation.variable, model.inapplicable.get(k, np.False_)
+        gaps = np.isnan(model.values[k]) & ~absent
+        if equation.source.gap:
+            continue
+        if absent.any():
+            why = "There is no value to know, so these rows leave its equation."
+            rows = model.count(absent)
+            found.append(Verdict(name, NOT_APPLICABLE, rows, "none", False, True, why))
+        if gaps.any() and sources(name) not in declared:
+            what = "coarsened" if bounded[k].any() else "missing"
+            why = f"It has no missingness equation, so it is taken to be {what} at random."
+            found.append(Verdict(name, ANY, model.count(gaps), "MAR", False, True, why))
+    return found
+
+
+def ignorability_table(model: BoundModel) -> pd.DataFrame:
+    columns = ["variable", "cause", "rows", "mechanism", "modelled", "ignorable", "why"]
+    records = [asdict(v) | {"variable": str(v.variable)} for v in verdicts(model)]
+    return pd.DataFrame(records, columns=columns)
+
+
+def describe_causes(model: BoundModel) -> list[str]:
+    def status(verdict: Verdict) -> str:
+        if not verdict.modelled:
+            return "not modelled"
+        return "modelled, but need not be" if verdict.ignorable else "must be modelled"
+
+    return [
+        f"{v.variable}, {v.cause} ({v.rows:,} rows): {v.mechanism}, {status(v)}. {v.why}"
+        for v in model.verdicts
+    ]
+
+
+def notes_on_gaps(fitted: Fitted, departs: bool) -> list[str]:
+    model, found = fitted.model, verdicts(fitted.model)
+    notes = []
+    if departs:
+        notes.append(
+            "Apart from that, the gaps are as the model says, or else at random."
+        )
+    elif not all(verdict.ignorable for verdict in found):
+        rest = dict.fromkeys(
+            repr(str(v.variable))
+            for v in found
+            if v.mechanism == "MAR" and not v.modelled
+        )
+        notes.append(
+            "Some gaps depend on the missing values, as the missingness equations say."
+            + (
+                f" Other gaps in {', '.join(rest)} are taken to be at random."
+                if rest
+                else ""
+            )
+        )
+    elif any(v.rows and v.cause != NOT_APPLICABLE for v in found):
+        notes.append(
+            "Gaps are taken to be missing at random, given the model's variables."
+        )
+    notes += [
+        f"Rows in which {v.variable!r} is not applicable, and which leave its equation: {v.rows}."
+        for v in found
+        if v.cause == NOT_APPLICABLE
+    ]
+    for k, rows in enumerate(model.bounded(model.values)):
+        if rows.any():
+            notes.append(
+                f"Values of {model.columns[k].name!r} known only to lie within bounds: "
+                f"{model.count(rows)}."
+            )
+    notes += [note for _, note in foundations(model)]
+    if lower := fitted.solution.lower:
+        falls = ", ".join(
+            number(fitted.solution.totals.value - s.totals.value) for s in lower
+        )
+        notes.append(
+            f"The likelihood has {len(lower) + 1} local maxima, listed in `maxima`. This "
+            f"is the highest found, by {falls} in llf; its intervals ignore the others."
+        )
+    return notes
+
+
+def foundations(model: BoundModel) -> list[tuple[bool, str]]:
+    """For each free slope on a hidden value: whether it rests on shape alone, and why."""
+    found = []
+    for e in (e for e in model.equations if e.source.gap):
+        for j, (slot, place) in enumerate(zip(e.slots, e.places, strict=True)):
+            own = [k for k in model.hidden_slopes if place.start <= k < place.stop]
+            if not own:
+                continue
+            used = {name for f in e.formulas[j].factors for name in f.names}
+            named = set().union(
+                *(slot.coefficients[k - place.start].feature.variables for k in own)
+            )
+            hidden = [
+                k
+                for k in e.parents
+                if model.columns[k].name in named and k in model.equation_of
+            ]
+            hidden = [
+                k
+                for k in hidden
+                if np.isnan(model.values[k, model.columns[e.response].seen]).any()
+            ]
+            spare = [
+                name
+                for k in hidden
+                for name in _neighbours(model, k)
+                if name not in used
+            ]
+            what = ", ".join(repr(model.columns[k].name) for k in hidden)
+            first = model.parameters.names[own[0]]
+            advice = f"See profile({first!r}) and mf.sensitivity."
+            if spare:
+                left_out = ", ".join(map(repr, list(dict.fromkeys(spare))[:6]))
+                note = (
+                    f"The slope {first} rests on the assumed distribution of {what}, and "
+                    f"on {slot.label} not depending on {left_out}. The data cannot "
+                    f"confirm either. {advice}"
+                )
+            else:
+                note = (
+                    f"The answer rests only on the assumed distribution of {what}: no "
+                    f"predictor of it is left out of {slot.label}, so the slope is weakly "
+                    f"identified, and the usual test of it fails. {advice}"
+                )
+            found.append((not spare, note))
+    return found
+
+
+def _neighbours(model: BoundModel, variable: int) -> list[str]:
+    """The variables that say something of this one, apart from why it is missing."""
+
+    def involves(e: BoundEquation) -> bool:
+        return not e.source.gap and (variable == e.response or variable in e.parents)
+
+    members = (
+        k for e in model.equations if involves(e) for k in (*e.parents, e.response)
+    )
+    return [model.columns[k].name for k in members if k != variable]

@@ -1,0 +1,120 @@
+"""What every verb that fits a model is given, checked once."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from missfit.analysis.sampling import Frequencies, select
+from missfit.analysis.simulate import read_seed
+from missfit.data.table import Table
+from missfit.errors import CodeWarning, DataError, ModelError
+from missfit.inference.estimate import METHODS, Control, Solution
+from missfit.inference.fitted import COVARIANCES, Fitted
+from missfit.inference.maxima import highest
+from missfit.inference.survey import SurveyDesign
+from missfit.likelihood import Likelihood
+from missfit.model.binding import bind
+from missfit.model.bound import BoundModel
+from missfit.model.expression import suggestion
+from missfit.model.formula import Term
+from missfit.model.reading import read_columns
+from missfit.model.rows import CASES
+from missfit.model.spec import OPTIONS, Equation, Model, as_model, check_choice
+
+_SAMPLING = ("subset", "weights", "cluster", "strata")
+_KEYWORDS = (
+    *OPTIONS,
+    *_SAMPLING,
+    "cases",
+    "cov",
+    "method",
+    "seed",
+    "n_jobs",
+    "control",
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Model
+    table: Table
+    cases: str
+    cov: str | None
+    sampling: Mapping[str, Any]  # as `select` takes them
+    settings: Mapping[str, Any]  # as `estimate` takes them
+
+    @staticmethod
+    def of(model: Model | str | Sequence[str], data: Any, **given: Any) -> Job:
+        """From the keywords of `fit`."""
+        for name in set(given) - set(_KEYWORDS):
+            raise ModelError(f"{name}= is not a keyword." + suggestion(name, _KEYWORDS))
+        specified = as_model(model, **{k: given[k] for k in OPTIONS if k in given})
+        cases, method = given.get("cases", "all"), given.get("method", "auto")
+        check_choice("cases", cases, CASES)
+        check_choice("cov", given.get("cov"), COVARIANCES)
+        check_choice("method", method, METHODS)
+        n_jobs = given.get("n_jobs")
+        if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+            raise ModelError(
+                f"n_jobs must be a number of workers, or -1, not {n_jobs!r}."
+            )
+        settings = {
+            "method": method,
+            "control": Control.of(given.get("control")),
+            "seed": read_seed(given.get("seed")),
+            "n_jobs": n_jobs,
+        }
+        table = Table(data)
+        if not table.rows:
+            raise DataError(
+                "The data have no rows. Check the file, and any filter or join."
+            )
+        sampling = {name: given.get(name) for name in _SAMPLING}
+        return Job(specified, table, cases, given.get("cov"), sampling, settings)
+
+    @property
+    def written(self) -> list[Equation]:
+        return self.model.written(self.table.names)
+
+    def bind(
+        self,
+        written: Sequence[Equation] = (),
+        shifts: Mapping[str, Sequence[Term]] | None = None,
+    ) -> tuple[BoundModel, SurveyDesign | None]:
+        """The model, or these equations in its place, on the rows asked for."""
+        written, shifts = written or self.written, shifts or {}
+        also = [
+            n for terms in shifts.values() for t in terms for f in t for n in f.names
+        ]
+        columns = read_columns(self.model, written, self.table, also)
+        sample, design = select(self.table, columns, **self.sampling)
+        bound = bind(self.model, written, sample, self.cases, shifts)
+        for suspicion in bound.suspicions:
+            warnings.warn(suspicion, CodeWarning, stacklevel=3)
+        return bound, design
+
+    def fitted(
+        self,
+        bound: BoundModel,
+        design: SurveyDesign | None,
+        found: tuple[Solution, Likelihood] | None = None,
+    ) -> Fitted:
+        """At the maximum, which is looked for unless it is already `found`."""
+        weights = self.sampling["weights"]
+        sampled = weights is not None and not isinstance(weights, Frequencies)
+        solution, likelihood = found or highest(bound, **self.settings)
+        fitted = Fitted(bound, solution, likelihood, design, self.cov, sampled)
+        if found is None:
+            likelihood.release()
+        return fitted
+
+    def check_all_cases(self, what: str) -> None:
+        if self.cases != "all":
+            raise ModelError(
+                f"cases={self.cases!r} leaves out the rows that {what} is about. Use "
+                "cases='all'."
+            )

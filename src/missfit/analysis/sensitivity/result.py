@@ -1,0 +1,335 @@
+"""`Sensitivity`: estimates over a grid of departures, and where a conclusion tips."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from missfit.analysis.sensitivity.departures import match
+from missfit.analysis.sensitivity.scenario import Result, Scenario
+from missfit.display.plots import contour_plot, curve_plot, forest_plot
+from missfit.display.progress import Progress
+from missfit.display.summary import Summary
+from missfit.display.text import interval_label, number
+from missfit.errors import ModelError, NotIdentifiedError
+from missfit.inference.estimates import Estimates
+from missfit.inference.path import Point
+from missfit.model.expression import suggestion
+from missfit.numerics.arrays import Array
+from missfit.numerics.parallel import numerical_work
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# A coefficient, "mean(y)", or a function from one result to one estimate.
+Quantity = str | Callable[[Any], Estimates]
+
+
+class Sensitivity:
+    """The analysis, refitted at each point of a grid.
+
+    Attributes
+    ----------
+    grids
+        Each varied quantity's values, by its column in `table`.
+    converged
+        Whether every fit did. One that did not has no estimates in `table`.
+    """
+
+    def __init__(
+        self,
+        scenarios: Mapping[str, Scenario],
+        grids: Mapping[str, Array],
+        progress: bool | None,
+    ) -> None:
+        self.grids, self._scenarios, self._progress = dict(grids), scenarios, progress
+        self._points = list(itertools.product(*(g.tolist() for g in grids.values())))
+        self._varied = [name for name, grid in grids.items() if len(grid) > 1]
+        self._walks: dict[Any, dict[tuple[str, Point], Estimates]] = {}
+        first = next(iter(scenarios.values()))
+        self._base = first.at((0.0,) * len(grids))
+        failed = len(self._points) * len(scenarios) - len(self._walk(None))
+        self.converged = not failed
+        self.notes = list(self._base.notes)
+        if failed:
+            self.notes.append(
+                f"Fits that did not converge, and so have no estimates: {failed}."
+            )
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each point of the grid and each coefficient."""
+        return self._tabulate(None)
+
+    def means(self, variable: str | None = None, by: str | None = None) -> pd.DataFrame:
+        """As `table`, for a variable's population mean; by default the response's."""
+        return self._tabulate((variable, by))
+
+    def at(self, *point: float, order: str | Sequence[str] | None = None) -> Result:
+        """The whole result at one value of each varied quantity."""
+        if len(point) != len(self.grids):
+            raise ModelError(
+                f"at() takes one number for each of: {', '.join(self.grids)}."
+            )
+        label = order if isinstance(order, str | None) else order_label(order)
+        label = (
+            match("order", label, self._scenarios)
+            if label
+            else next(iter(self._scenarios))
+        )
+        with numerical_work():
+            return self._scenarios[label].at(tuple(map(float, point)), alone=True)
+
+    def tipping_point(
+        self, term: Quantity, alpha: float = 0.05, null: float = 0.0
+    ) -> Any:
+        """The value nearest 0 at which the term's interval reaches `null`.
+
+        It is None if there is none within the grid. With two varied quantities, or
+        several orders, it is a table: the last one's tipping point for each of the rest.
+        """
+        if not self._varied:
+            raise ModelError(
+                "A tipping point needs a grid of at least two shifts or slopes."
+            )
+        axis = list(self.grids).index(self._varied[-1])
+        lines: dict[tuple[str, Point], list[Point]] = {}
+        for order, point in itertools.product(self._scenarios, self._points):
+            lines.setdefault(
+                (order, (*point[:axis], np.inf, *point[axis + 1 :])), []
+            ).append(point)
+        found = [
+            self._root(term, order, line, axis, alpha, null)
+            for (order, _), line in lines.items()
+        ]
+        if len(found) == 1:
+            return found[0]
+        table = pd.DataFrame([self._place(*key) for key in lines])
+        return table.assign(**{self._varied[-1]: np.array(found, dtype=float)})
+
+    def plot(
+        self,
+        term: Quantity | None = None,
+        alpha: float = 0.05,
+        null: float = 0.0,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A curve with its interval and tipping point; for two quantities, contours.
+
+        By default the term is the first coefficient after the intercept.
+        """
+        names = list(self._base.params.index)
+        term = term or next((n for n in names if n != "Intercept"), names[0])
+        what, label = self._locate(term)
+        table = self._tabulate(what, alpha)
+        rows = table[table["term"] == label]
+        values = rows[["estimate", "conf_low", "conf_high"]].to_numpy().T
+        label = f"mean of {label}" if isinstance(what, tuple) else label
+        heading = f"{label} ({interval_label(alpha)})"
+        grids = [self.grids[name] for name in self._varied]
+        if not grids:
+            return forest_plot(
+                list(self._scenarios), *values, axis_label=heading, ax=ax
+            )
+        units = dict(
+            zip(self.grids, next(iter(self._scenarios.values())).units, strict=True)
+        )
+        titles = [f"{name}, in {units[name]}" for name in self._varied]
+        if len(grids) == 1:
+            tipping = self.tipping_point(term, alpha, null)
+            marks = (
+                tipping[self._varied[0]].tolist()
+                if len(self._scenarios) > 1
+                else [tipping]
+            )
+            curves = dict(
+                zip(self._scenarios, np.split(values, len(marks), axis=1), strict=True)
+            )
+            return curve_plot(grids[0], curves, marks, null, titles[0], heading, ax)
+        if len(grids) > 2 or len(self._scenarios) > 1:
+            raise ModelError(
+                "A plot shows two varied quantities at most, in one order. Hold the rest at one value."
+            )
+        surfaces = values.reshape(3, *map(len, grids))
+        return contour_plot(
+            grids, surfaces, null, titles, label, interval_label(alpha), ax
+        )
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Each coefficient's range over the grid, and its tipping point."""
+        rows = self._tabulate(None, alpha)
+        rows["holds"] = (rows["conf_low"] <= 0) & (rows["conf_high"] >= 0)
+        table = rows.groupby("term", sort=False)
+        columns = {"": list(self._base.params.index)}
+        if self.grids:
+            columns["At 0"] = list(map(number, self._base.params))
+        columns["Lowest"] = list(map(number, table["estimate"].min()))
+        columns["Highest"] = list(map(number, table["estimate"].max()))
+        if len(self._varied) == len(self._scenarios) == 1:
+            points = (self.tipping_point(term, alpha) for term in columns[""])
+            columns["Tipping point"] = [
+                "none in range" if x is None else number(x) for x in points
+            ]
+        else:
+            counts = table["holds"].agg(["sum", "size"]).to_numpy()
+            columns[f"Fits whose {interval_label(alpha)} holds 0"] = [
+                f"{n} of {size}" for n, size in counts
+            ]
+        facts = [
+            (
+                name,
+                f"{len(g)} values from {number(g[0])} to {number(g[-1])}"
+                if len(g) > 1
+                else number(g[0]),
+            )
+            for name, g in self.grids.items()
+        ]
+        facts += [("order", label) for label in self._scenarios if label]
+        warning = None if self.converged else self.notes[-1]
+        return Summary(
+            f"Sensitivity of {self._base._title}",
+            columns,
+            facts,
+            [("Notes", self.notes)],
+            warning,
+        )
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _estimates(self, what: Any, order: str, point: Point) -> Estimates | None:
+        """The coefficients, a mean (variable, by) or a function's value; None on failure."""
+        try:
+            with numerical_work():
+                result = self._scenarios[order].at(point)
+        except NotIdentifiedError:
+            return None
+        if not result.converged:
+            return None
+        found = (
+            result
+            if what is None
+            else what(result)
+            if callable(what)
+            else result.mean(*what)
+        )
+        # A plain copy, which does not keep the rows alive.
+        return Estimates(found._names, found._values, found._covariance, df=found._df)
+
+    def _walk(self, what: Any) -> dict[tuple[str, Point], Estimates]:
+        """Outwards from 0, so that each fit starts beside finished ones."""
+        if what not in self._walks:
+            found = {}
+            spans = [np.abs(grid).max() or 1.0 for grid in self.grids.values()]
+            points = sorted(
+                self._points, key=lambda point: np.abs(np.divide(point, spans)).sum()
+            )
+            keys = list(itertools.product(self._scenarios, points))
+            with Progress(self._progress) as progress:
+                for done, key in enumerate(keys):
+                    progress.update(
+                        f"Sensitivity analysis: fit {done + 1} of {len(keys)}"
+                    )
+                    if (estimates := self._estimates(what, *key)) is not None:
+                        found[key] = estimates
+            self._walks[what] = found
+        return self._walks[what]
+
+    def _place(self, order: str, point: Point) -> dict[str, Any]:
+        return ({"order": order} if order else {}) | dict(
+            zip(self.grids, point, strict=True)
+        )
+
+    def _tabulate(self, what: Any, alpha: float = 0.05) -> pd.DataFrame:
+        found = self._walk(what)
+        names = list(next(iter(found.values()), self._base).params.index)
+        failed = Estimates(
+            names, np.full(len(names), np.nan), np.full((len(names),) * 2, np.nan)
+        )
+        keys = list(itertools.product(self._scenarios, self._points))
+        places = pd.DataFrame([self._place(*key) for key in keys for _ in names])
+        estimates = pd.concat(
+            [found.get(key, failed).tidy(alpha) for key in keys], ignore_index=True
+        )
+        converged = np.repeat([key in found for key in keys], len(names))
+        return pd.concat([places, estimates], axis=1).assign(converged=converged)
+
+    def _locate(self, term: Quantity) -> tuple[Any, str]:
+        """Which set of estimates holds the term, and its name there."""
+        names = list(self._base.params.index)
+        if term in names:
+            return None, str(term)
+        what: Any = term
+        wanted = None
+        if not callable(term):
+            asked = re.fullmatch(r"mean(?:\((.*?)(\[.*\])?\))?", str(term).strip())
+            if asked is None:
+                raise ModelError(
+                    f"{term!r} is not a coefficient, nor a mean such as 'mean(y)'."
+                    + suggestion(str(term), names)
+                )
+            what, wanted = (asked[1], None), asked[2] and asked[1] + asked[2]
+        found = next(iter(self._walk(what).values()), None)
+        names = [] if found is None else list(found.params.index)
+        if wanted not in names and (wanted or len(names) != 1):
+            raise ModelError(
+                f"{term!r} must give one estimate, and gives: {', '.join(names) or 'none'}. "
+                "Name one, as in 'mean(y[level])'."
+            )
+        return what, wanted or names[0]
+
+    def _root(
+        self,
+        term: Quantity,
+        order: str,
+        line: Sequence[Point],
+        axis: int,
+        alpha: float,
+        null: float,
+    ) -> float | None:
+        from scipy.optimize import brentq
+
+        what, name = self._locate(term)
+        known = self._walk(what)
+
+        def excess(x: float, side: int) -> float:
+            point = (*line[0][:axis], x, *line[0][axis + 1 :])
+            found = known.get((order, point)) or self._estimates(what, order, point)
+            if found is None:
+                raise NotIdentifiedError(
+                    f"The fit at {number(x)} did not converge, so the tipping point cannot be found. Narrow the grid."
+                )
+            return float(found._intervals(alpha)[side, found._names.index(name)] - null)
+
+        places = [point[axis] for point in line if (order, point) in known]
+        if line[0][axis] < 0 < line[-1][axis] and 0 not in places:
+            places = sorted([*places, 0.0])
+        best = None
+        for low, high in sorted(
+            itertools.pairwise(places), key=lambda pair: min(map(abs, pair))
+        ):
+            if best is not None and abs(best) <= min(abs(low), abs(high)):
+                break
+            for side in (1, 2):
+                ends = excess(low, side), excess(high, side)
+                if ends[0] * ends[1] <= 0 and ends[0] != ends[1]:
+                    root = float(
+                        brentq(
+                            excess, low, high, args=(side,), xtol=1e-7 * (high - low)
+                        )
+                    )
+                    best = root if best is None else min(best, root, key=abs)
+        return best
+
+
+def order_label(causes: Sequence[Any]) -> str:
+    return ", ".join(map(str, causes))

@@ -1,0 +1,169 @@
+"""`sensitivity`: refit a model under departures from missing at random."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from missfit.analysis.job import Job
+from missfit.analysis.sensitivity.departures import match, read_departures, read_groups
+from missfit.analysis.sensitivity.result import Sensitivity, order_label
+from missfit.analysis.sensitivity.scenario import Scenario
+from missfit.data.reasons import reason_label
+from missfit.errors import ConvergenceWarning, LimitError, ModelError
+from missfit.model.derived import sources
+from missfit.model.expression import suggestion
+from missfit.model.spec import Model
+from missfit.numerics.parallel import numerical_work
+
+MAX_FITS = 5_000
+_DEFAULT_POINTS = {1: 21, 2: 11}
+
+
+def sensitivity(
+    model: Model | str | Sequence[str],
+    data: Any,
+    variable: str | Sequence[str],
+    shift: Any = None,
+    slope: Any = None,
+    reason: Any = None,
+    by: str | None = None,
+    *,
+    level: Any = None,
+    orders: bool | Sequence[Sequence[Any]] = False,
+    **keywords: Any,
+) -> Sensitivity:
+    """Show how far the answer rests on a variable being missing at random.
+
+    Parameters
+    ----------
+    model, data, keywords
+        As in `mf.fit`.
+    variable
+        The incomplete variable, or a list of two to vary together.
+    shift
+        Values to add to its linear predictor where it is missing. Left out or "auto",
+        a default grid. A mapping gives each variable, reason or arm its own.
+    slope
+        In place of `shift`: values for its coefficient in its missingness equation,
+        which is logit missing(v) ~ v + complete predictors if the model has none.
+    reason
+        Only the gaps with this reason depart; a list of two varies both.
+    by
+        A column, each of whose levels departs by its own amount.
+    level
+        For a variable with unordered levels: the one whose log odds move.
+    orders
+        Orders of the variable's causes to fit in turn, or True for all of them.
+    """
+    job = Job.of(model, data, **keywords)
+    job.check_all_cases("a sensitivity analysis")
+    if shift is not None and slope is not None:
+        raise ModelError("Give shift= or slope=, not both.")
+    variables = [modelled_name(job, name) for name in _listed("variable", variable)]
+    reasons = [
+        None if r is None else reason_label(r if isinstance(r, str) else float(r))
+        for r in _listed("reason", reason)
+    ]
+    selected = any(
+        e.gap in job.model.gaps_of(v) and v in e.predictors
+        for v in variables
+        for e in job.written
+    )
+    kind = "slope" if slope is not None or (selected and shift is None) else "shift"
+    grid = slope if kind == "slope" else shift
+    departures = []
+    if not orders or grid is not None:
+        departures = read_departures(
+            kind, grid, variables, reasons, read_groups(job.table, by)
+        )
+    models = (
+        _in_each_order(job.model, variables[0], orders) if orders else {"": job.model}
+    )
+    points = _DEFAULT_POINTS.get(
+        sum(d.grid is None or len(d.grid) > 1 for d in departures), 5
+    )
+    fits = len(models) * math.prod(
+        points if d.grid is None else len(d.grid) for d in departures
+    )
+    if fits > MAX_FITS:
+        raise LimitError(
+            f"The grid has {fits:,} points, and the limit is {MAX_FITS:,}. Use fewer values."
+        )
+
+    with numerical_work():
+        scenarios = {
+            label: Scenario(replace(job, model=own), kind, departures, level)
+            for label, own in models.items()
+        }
+        steps = np.arange(points) / (points // 2) - 1
+        pairs = zip(departures, next(iter(scenarios.values())).scales, strict=True)
+        grids = {
+            d.name: scale * steps.round(12) if d.grid is None else d.grid
+            for d, scale in pairs
+        }
+        result = Sensitivity(scenarios, grids, job.settings["control"].progress)
+    if not result.converged:
+        warnings.warn(result.notes[-1], ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def modelled_name(job: Job, given: Any) -> str:
+    """The model's variable of this name, or the one made from that column."""
+    names = [n for e in job.written for n in e.variables] + list(job.model.auxiliary)
+    found = [n for n in names if n == str(given)] or [
+        n for n in names if sources(n) == (str(given),)
+    ]
+    if not found:
+        raise ModelError(
+            f"{given!r} is not a variable of the model."
+            + suggestion(str(given), dict.fromkeys(names))
+        )
+    return found[0]
+
+
+def _listed(option: str, given: Any) -> list[Any]:
+    items = (
+        list(given)
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else [given]
+    )
+    if not items or len(set(map(str, items))) < len(items):
+        raise ModelError(f"{option}= must be one name, or a list of different ones.")
+    return items
+
+
+def _in_each_order(model: Model, variable: str, orders: Any) -> dict[str, Model]:
+    gaps = model.gaps_of(variable)
+    places = [k for k, formula in enumerate(model.formulas) if formula.gap in gaps]
+    texts = {
+        gap.cause or "": model.equations[k] for gap, k in zip(gaps, places, strict=True)
+    }
+    if len(gaps) < 2 or model.causes != "ordered":
+        raise ModelError(
+            f"orders= needs two or more ordered causes of {variable!r}. Write an equation for each."
+        )
+    if orders is True:
+        if math.factorial(len(gaps)) > MAX_FITS:
+            raise LimitError(
+                f"{len(gaps)} causes have too many orders. List the ones to fit."
+            )
+        orders = itertools.permutations(texts)
+    models = {}
+    for order in orders:
+        causes = [match("orders", cause, texts) for cause in _listed("orders", order)]
+        if len(causes) != len(texts):
+            raise ModelError(
+                f"Each of orders= must list all the causes, as in [{list(texts)}]."
+            )
+        equations = list(model.equations)
+        for place, cause in zip(places, causes, strict=True):
+            equations[place] = texts[cause]
+        models[order_label(causes)] = model.changed(equations)
+    return models

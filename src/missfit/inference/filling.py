@@ -1,0 +1,212 @@
+r"""Estimates from rows whose gaps are filled by their whole distribution.
+
+This is multiple imputation with infinitely many imputations. An estimate solves
+$\sum_i E[u_i \mid seen_i; \theta] = 0$, and row i's influence on it is its own term
+plus $G I^{-1} s_i$: its score $s_i$ moves $\theta$, and G is the summed covariance of
+u with the complete-data score. Each row carries its pattern, so the patterns' shares
+are part of the variance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from missfit.errors import NotIdentifiedError
+from missfit.families.regression import fit_regressions
+from missfit.inference.fitted import Fitted
+from missfit.likelihood import Completions
+from missfit.likelihood.factored.likelihood import FactoredLikelihood
+from missfit.likelihood.factored.plan import distinct_columns
+from missfit.model.bound import BoundEquation, BoundModel
+from missfit.numerics.arrays import Array, Mask
+
+
+@dataclass(frozen=True)
+class Filler:
+    """The parameters that fill some rows, and their Jacobian in the sources', stacked."""
+
+    rows: Mask
+    theta: Array
+    jacobian: Array
+
+
+@dataclass(frozen=True)
+class Filling:
+    """How to fill every row of `model`, from the fits that are its `sources`."""
+
+    model: BoundModel
+    sources: Sequence[Fitted]
+    fillers: Sequence[Filler]
+    # Whether two sources share rows and equations, so that their errors are correlated.
+    overlapping: bool = False
+
+    @staticmethod
+    def of(fitted: Fitted) -> Filling:
+        everyone = np.ones(len(fitted.adding), dtype=bool)
+        filler = Filler(everyone, fitted.theta, np.eye(len(fitted.theta)))
+        return Filling(fitted.model, [fitted], [filler])
+
+    @property
+    def weakest(self) -> Fitted:
+        """The source with the fewest degrees of freedom."""
+        return min(self.sources, key=lambda source: source.df)
+
+    @cached_property
+    def basis(self) -> Array:
+        return np.asarray(block_diag(*(s.curvature.basis for s in self.sources)))
+
+    @cached_property
+    def inverse(self) -> Array:
+        inverses = block_diag(*(s.curvature.inverse for s in self.sources))
+        return np.asarray(self.basis.T @ inverses @ self.basis)
+
+    @cached_property
+    def scores(self) -> Array:
+        """Each row's, in the sources' free directions."""
+        parts = []
+        for source in self.sources:
+            basis = source.curvature.basis
+            parts.append(np.zeros((basis.shape[1], len(source.adding))))
+            for units in source.likelihood.units(source.theta):
+                parts[-1][:, units.rows] = basis.T @ units.scores
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+class Filled:
+    """`values` (variables, M) are completions of `variables`, with their `weights`.
+
+    A value that is not applicable stays blank. `curved` asks for finer rules, as terms
+    that are not quadratic in the normal variables need.
+    """
+
+    def __init__(
+        self, filling: Filling, variables: Collection[int], curved: bool = False
+    ) -> None:
+        self._filling, model = filling, filling.model
+        wanted = np.zeros(model.values.shape, dtype=bool)
+        for k in variables:
+            wanted[k] = np.isnan(model.values[k]) & ~model.inapplicable.get(
+                k, np.False_
+            )
+        whole = np.flatnonzero(~wanted.any(axis=0))
+        self._unit = np.empty(len(model.weights), dtype=np.intp)
+        self._unit[whole] = np.arange(count := len(whole))
+        parts = [Completions(model.values[:, whole], np.ones(count), np.arange(count))]
+        self._spans: list[tuple[Filler, slice]] = []
+        # Rows that differ only in what is not applicable must not be merged.
+        nothing = np.zeros(len(model.weights), dtype=bool)
+        _, kinds = distinct_columns([nothing, *model.inapplicable.values()])
+        for filler in filling.fillers:
+            lacking = filler.rows & wanted.any(axis=0)
+            for kind in np.unique(kinds[lacking]):
+                rows = np.flatnonzero(lacking & (kinds == kind))
+                keep = np.flatnonzero(wanted[:, rows].any(axis=1)).tolist()
+                some = Completions(model.values[:, rows], np.ones(len(rows)))
+                likelihood = FactoredLikelihood(model, some, keep=keep)
+                likelihood.adapt(filler.theta, 1)
+                found = likelihood.spread(filler.theta, keep, curved)
+                start = sum(len(part.weights) for part in parts)
+                self._spans.append((filler, slice(start, start + len(found.weights))))
+                parts.append(
+                    Completions(found.values, found.weights, found.units + count)
+                )
+                self._unit[rows] = count + likelihood.unit_of_row
+                count += int(likelihood.unit_of_row.max()) + 1
+        joined = Completions.joined(parts)
+        self.values, self._shares, self._owner = (
+            joined.values,
+            joined.weights,
+            joined.units,
+        )
+        self.weights = (
+            np.bincount(self._unit, model.weights)[self._owner] * self._shares
+        )
+
+    def covariance(self, influences: Array) -> Array:
+        """Of estimates on which each completion has these direct effects, (Q, M)."""
+        filling, weights = self._filling, self._filling.model.weights
+        means = np.array(
+            [np.bincount(self._owner, u * self._shares) for u in influences]
+        )
+        carried = self._through_parameters(influences, means) @ filling.basis
+        own, scores, judge = means[:, self._unit], filling.scores, filling.weakest
+        if judge.robust or filling.overlapping:
+            return judge.spread(own + carried @ filling.inverse @ scores)
+        # The part that the scores explain takes its variance from the model, as in a
+        # fit; so with nothing shifted, these are that fit's standard errors.
+        weighted = scores * weights
+        slopes = np.linalg.lstsq(weighted @ scores.T, weighted @ own.T, rcond=1e-12)[
+            0
+        ].T
+        carried += slopes @ np.linalg.pinv(filling.inverse, hermitian=True)
+        own -= slopes @ scores
+        variance = carried @ filling.inverse @ carried.T + (own * weights) @ own.T
+        return np.asarray(variance * judge.correction)
+
+    def _through_parameters(self, influences: Array, means: Array) -> Array:
+        """G: how the sum of expected influences moves with the sources' parameters."""
+        total = np.zeros((len(influences), len(self._filling.basis)))
+        for filler, span in self._spans:
+            centred = influences[:, span] - means[:, self._owner[span]]
+            centred *= self.weights[span]
+            completions = Completions(self.values[:, span], np.ones(centred.shape[1]))
+            likelihood = FactoredLikelihood(self._filling.model, completions)
+            likelihood.adapt(filler.theta, 0)
+            for units in likelihood.units(filler.theta):
+                total += centred[:, units.rows] @ units.scores.T @ filler.jacobian
+        return total
+
+
+def regress_filled(
+    filling: Filling, analysis: BoundModel, start: Array, curved: bool
+) -> tuple[Array, Array]:
+    """The parameters and their covariance, had `analysis` been fitted with no gaps."""
+    equations, position = _tied_to_first(analysis), filling.model.position
+    names = [
+        analysis.columns[k].name for e in equations for k in (e.response, *e.parents)
+    ]
+    filled = Filled(filling, {position[name] for name in names}, curved)
+    values = {name: filled.values[k] for name, k in position.items()}
+    size, free = len(filled.weights), np.zeros(len(start), dtype=bool)
+    features = np.zeros((len(analysis.features.items), size))
+    weighted, used = [], []
+    for e in equations:
+        free[e.span], own = True, np.unique(np.concatenate(e.features))
+        features[own] = analysis.features.evaluate(values, size, own)
+        y, known = values[e.variable], values.get(e.source.known or "")
+        used.append(np.flatnonzero(np.isfinite(y + features[own].sum(axis=0))))
+        known = None if known is None else known[used[-1]]
+        regression = e.regression(features, y[used[-1]], known, used[-1])
+        weighted.append((regression, filled.weights[used[-1]]))
+    space = analysis.parameters.freeing(free, start).space
+    found = fit_regressions(weighted, start, space, np.zeros(len(start)), 1e-14)
+    basis = space.directions(np.eye(len(start))[:, space.at_limit(found.theta)])
+    information = basis.T @ found.totals.information @ basis
+    if not found.converged or np.linalg.eigvalsh(information)[0] < 1e-8:
+        raise NotIdentifiedError(
+            f"{equations[0].source.formula} has no finite estimates on the filled rows. "
+            "Merge levels, drop a term, or use a smaller shift."
+        )
+    bread = np.linalg.solve(information, basis.T)
+    influences = np.zeros((len(bread), size))
+    for (regression, _), cases in zip(weighted, used, strict=True):
+        scores = regression.scores(regression.derivatives(found.theta, 1).first)[:, 0]
+        influences[:, cases] += bread[:, regression.span] @ scores
+    return found.theta, basis @ filled.covariance(influences) @ basis.T
+
+
+def _tied_to_first(model: BoundModel) -> list[BoundEquation]:
+    parameters = model.parameters
+    tied = [parameters.position(name) for group in parameters.equal for name in group]
+    owners = [
+        e for e in model.equations if any(e.span.start <= k < e.span.stop for k in tied)
+    ]
+    first = model.equations[0]
+    if not any(e is first for e in owners):
+        return [first]
+    return [e for e in owners if not e.source.gap]

@@ -1,0 +1,235 @@
+"""From equations and columns to arrays: levels, scaling and checks, once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from missfit.errors import LimitError
+from missfit.families import Family
+from missfit.model import checks
+from missfit.model.bound import (
+    BoundEquation,
+    BoundModel,
+    FeatureSet,
+    Slot,
+    lay_out,
+    slots_of,
+)
+from missfit.model.coarse import bound_names, with_stand_ins
+from missfit.model.expression import column_expression, squeezed
+from missfit.model.sample import Sample
+from missfit.model.skew import with_chosen_skew
+from missfit.model.spec import Equation, Model, causal_order
+from missfit.model.terms import (
+    INTERCEPT,
+    MAX_PARAMETERS,
+    Coefficient,
+    Factors,
+    Feature,
+    evaluate,
+)
+from missfit.numerics.arrays import Array, Index
+from missfit.numerics.rank import dependent_sets
+
+
+class Binder:
+    def __init__(
+        self,
+        model: Model,
+        fixed: Mapping[str, float],
+        equations: Sequence[Equation],
+        exact: Sample,
+        notes: list[str],
+    ) -> None:
+        self._model, self._fixed, self._equations = model, fixed, equations
+        sample = exact.having(
+            with_stand_ins(exact, e.variable, e.family) for e in equations
+        )
+        self._sample, self._notes = sample, notes
+        self._position = {name: k for k, name in enumerate(sample.columns)}
+        self._values = np.array([column.values for column in exact.columns.values()])
+        # On the model's own copy, which the caller cannot change later.
+        self._columns = [
+            column.with_values(row) if column is exact.columns[column.name] else column
+            for column, row in zip(sample.columns.values(), self._values, strict=True)
+        ]
+        self._factors = Factors(sample.columns, sample.counts)
+        self._constrained = {
+            squeezed(name) for group in (fixed, *model.equal) for name in group
+        }
+
+        predictors = {name for e in equations for name in e.predictors}
+        self._families = [
+            checks.bind_family(
+                e, sample, exact.columns[e.variable], e.variable in predictors
+            )
+            for e in equations
+        ]
+        pairs = list(zip(equations, self._families, strict=True))
+        self._slots = [slots_of(e, family, self._factors) for e, family in pairs]
+        factors = list(self._factors.bound.values())
+        for factor in factors:
+            checks.check_factor(factor, sample)
+        for (e, family), slots in zip(pairs, self._slots, strict=True):
+            checks.check_completions(sample.columns[e.variable], family, factors)
+            free = [
+                c for slot in slots[: len(e.hazards) or 1] for c in self._free(slot)
+            ]
+            checks.check_information(e, free, len(free), sample)
+        self._check_size()
+
+        items = [INTERCEPT, *(self._plain(e) for e, f in pairs if f.standardised)]
+        items += [c.feature for own in self._slots for s in own for c in s.coefficients]
+        self._index = {feature: k for k, feature in enumerate(dict.fromkeys(items))}
+        self._features, self._observed = self._standardised(list(self._index))
+
+    def bound(self) -> BoundModel:
+        equations: list[BoundEquation] = []
+        for source, family, slots in zip(
+            self._equations, self._families, self._slots, strict=True
+        ):
+            start = equations[-1].span.stop if equations else 0
+            equation = self._placed(
+                source, family, self._estimable(source, slots), start
+            )
+            if equations:  # an analysis's coefficients must keep a stated meaning
+                y = self._values[equation.response]
+                equation = with_chosen_skew(
+                    equation, self._observed, y, self._sample.counts
+                )
+            equations.append(equation)
+        centres = {e.response: e.centre for e in equations if e.family.standardised}
+        fillers = [
+            centres.get(k) if k in centres else np.fmax.reduce(c.values)
+            for k, c in enumerate(self._columns)
+        ]
+        return BoundModel(
+            equations,
+            causal_order(self._equations, self._model),
+            self._columns,
+            list(self._factors.bound.values()),
+            self._features,
+            lay_out(equations, self._features, self._fixed, self._model.equal),
+            np.array(fillers),
+            self._values,
+            self._observed,
+            self._sample.weights,
+            self._sample.rows,
+            self._sample.counts,
+            self._notes,
+        )
+
+    def _check_size(self) -> None:
+        sizes = [sum(len(s.coefficients) for s in slots) for slots in self._slots]
+        if sum(sizes) > MAX_PARAMETERS:
+            largest = self._equations[int(np.argmax(sizes))].variable
+            raise LimitError(
+                f"The model has {sum(sizes):,} parameters, {max(sizes):,} of them for "
+                f"{largest!r}, and the limit is {MAX_PARAMETERS:,}. Merge levels, drop "
+                "variables, or write shorter equations for the incomplete predictors."
+            )
+
+    def _plain(self, equation: Equation) -> Feature:
+        factor = self._factors.factor(column_expression(equation.variable))
+        return Feature(frozenset([(factor, None)]))
+
+    def _free(self, slot: Slot) -> list[Coefficient]:
+        return [
+            c
+            for c, name in zip(slot.coefficients, slot.names, strict=True)
+            if c.known is None and squeezed(name) not in self._constrained
+        ]
+
+    def _standardised(self, items: list[Feature]) -> tuple[FeatureSet, Array]:
+        values = {column.name: column.values for column in self._columns}
+        matrix = evaluate(items, values, self._values.shape[1])
+        centre, scale = np.zeros(len(items)), np.ones(len(items))
+        for k in range(1, len(items)):
+            seen = matrix[k][~np.isnan(matrix[k])]
+            if len(seen):
+                centre[k] = seen.mean()
+                seen -= centre[k]
+                scale[k] = np.sqrt(seen @ seen / len(seen)) if np.ptp(seen) else 1.0
+        matrix -= centre[:, None]
+        matrix /= scale[:, None]
+        return FeatureSet(items, centre, scale), matrix
+
+    def _features_of(self, coefficients: Sequence[Coefficient]) -> Index:
+        return np.array([self._index[c.feature] for c in coefficients], dtype=np.intp)
+
+    def _estimable(self, equation: Equation, slots: list[Slot]) -> list[Slot]:
+        """Refuse dependent terms, but drop those an automatic equation can spare."""
+        seen = self._sample.columns[equation.variable].seen
+        spared: set[Coefficient] = set()
+        for slot in slots[: len(equation.formulas)]:
+            free = self._free(slot)
+            terms = [c for c in free if c.feature != INTERCEPT]
+            constant = len(terms) < len(free) or all(
+                c.feature != INTERCEPT for c in slot.coefficients
+            )
+            own = self._features_of(terms)
+            matrix = self._observed[own]
+            if not constant:
+                matrix += (self._features.centre[own] / self._features.scale[own])[
+                    :, None
+                ]
+            for members in dependent_sets(matrix.compress(seen, axis=1), constant):
+                last = terms[members[-1]]
+                everywhere = any(
+                    True for _ in dependent_sets(matrix[members], constant)
+                )
+                harmless = everywhere or len(last.feature.parts) > 1
+                if equation.origin == "auxiliary" or (
+                    equation.origin == "covariate" and harmless
+                ):
+                    spared.add(last)
+                else:
+                    raise checks.dependence_error(
+                        equation, [terms[k] for k in members], seen
+                    )
+        if spared:
+            names = ", ".join(sorted(repr(c.name) for c in spared))
+            self._notes.append(
+                f"The equation for {equation.variable!r} leaves out {names}, which its "
+                "other terms determine in the rows that have it."
+            )
+        return (
+            [
+                replace(s, coefficients=[c for c in s.coefficients if c not in spared])
+                for s in slots
+            ]
+            if spared
+            else slots
+        )
+
+    def _placed(
+        self, source: Equation, family: Family, slots: list[Slot], start: int
+    ) -> BoundEquation:
+        places = []
+        for slot in slots:
+            places.append(slice(start, start + len(slot.coefficients)))
+            start = places[-1].stop
+        equation = BoundEquation(
+            source,
+            family,
+            slots,
+            [self._features_of(slot.coefficients) for slot in slots],
+            places,
+            slice(start, start + family.n_cuts),
+            self._position[source.variable],
+            self._position[source.known] if source.known else None,
+            np.array(
+                [self._position[name] for name in source.predictors], dtype=np.intp
+            ),
+        )
+        if bound_names(source.variable)[0] in self._position:
+            bounds = [self._position[name] for name in bound_names(source.variable)]
+            equation = replace(equation, bounds=bounds)
+        if not family.standardised:
+            return equation
+        own = self._index[self._plain(source)]
+        centre, scale = self._features.centre[own], self._features.scale[own]
+        return replace(equation, response_feature=own, centre=centre, scale=scale)
