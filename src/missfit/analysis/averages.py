@@ -169,7 +169,7 @@ def filled_mean(filling: Filling, variable: str, by: str | None) -> Found:
 def marginal_effects(fitted: Fitted) -> Found:
     """Each predictor's effect on the mean response, averaged over completed rows."""
     model, analysis = fitted.model, fitted.model.equations[0]
-    weights = model.weights * ~model.inapplicable.get(analysis.response, np.False_)
+    weights = model.weights * model.applies(analysis.response)
     weights /= weights.sum()
     done: dict[tuple[str, float | None, float], Array] = {}
 

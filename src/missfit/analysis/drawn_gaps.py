@@ -43,7 +43,7 @@ class DrawnGaps:
                 if reason_key(label) == reason_key(name.gap.cause)
             )
             rows = next(own, np.zeros(self._size, dtype=bool))
-        return 1.0 * (rows != name.gap.observed)
+        return np.where(rows != name.gap.observed, 1.0, 0.0)
 
     def applied(self, frame: pd.DataFrame, variables: Sequence[str]) -> pd.DataFrame:
         """With the gaps made, and a column of reasons where causes are named."""
@@ -69,7 +69,8 @@ class DrawnGaps:
 
     def _removed(self, variable: str) -> tuple[Mask, dict[str, Mask]]:
         """The rows that lack the variable, and those that left by each named cause."""
-        gone, causes = np.zeros(self._size, dtype=bool), {}
+        gone = np.zeros(self._size, dtype=bool)
+        causes: dict[str, Mask] = {}
         for name in self._deciding(variable):
             for gap in (g for g in self._model.gaps_of(name) if g in self._struck):
                 if gap.cause is not None:

@@ -20,7 +20,7 @@ def verdicts(model: BoundModel) -> list[Verdict]:
     found, bounded = list(model.verdicts), model.bounded(model.values)
     declared = {sources(verdict.variable) for verdict in found}
     for k, equation in model.equation_of.items():
-        name, absent = equation.variable, model.inapplicable.get(k, np.False_)
+        name, absent = equation.variable, ~model.applies(k)
         gaps = np.isnan(model.values[k]) & ~absent
         if equation.source.gap:
             continue

@@ -26,7 +26,7 @@ from missfit.inference.restrictions import borrowing, through_combination
 from missfit.inference.start import starting_values
 from missfit.model.bound import BoundModel
 from missfit.model.expression import column_expression
-from missfit.model.formula import Formula, term_name
+from missfit.model.formula import Formula, Term, term_name
 from missfit.model.sample import read_column
 from missfit.model.spec import Equation, Model, check_choice
 from missfit.numerics.arrays import Mask
@@ -107,7 +107,7 @@ def pattern_mixture(
             model=job.model.changed(auxiliary=(), **_own_constraints(job, bool(order))),
         )
         written = _chained(within, order) if order else job.written
-        telling = {
+        telling: dict[str, list[Term]] = {
             e.variable: []
             for e in written
             if not e.gap and (e is written[0] or e.variable in order)
@@ -279,7 +279,7 @@ def _read_sets(
     if isinstance(sets, str) and (sets in table.names or sets != "unit"):
         return list(_levels(table, model, "sets", sets).values())
     if isinstance(sets, str):
-        nothing = patterns.lacks.all(axis=0)
+        nothing = np.asarray(patterns.lacks.all(axis=0))
         return [rows for rows in (~nothing, nothing) if rows.any()]
     try:
         listed = [

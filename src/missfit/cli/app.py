@@ -9,6 +9,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from missfit.cli.fit import fit
+from missfit.cli.sensitivity import sensitivity
 from missfit.cli.terminal import complain
 from missfit.errors import MissfitError
 
@@ -27,6 +28,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 app.command(fit)
+app.command(sensitivity)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

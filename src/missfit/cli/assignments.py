@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from missfit.errors import ModelError
 
@@ -38,9 +39,47 @@ def mapping(option: str, values: Iterable[str], example: str) -> dict[str, str]:
 def lists(option: str, values: Iterable[str], example: str) -> dict[str, list[str]]:
     """The repeated values of an option, each NAME=A,B,C, as a mapping to lists."""
     return {
-        name: [item.strip() for item in items.split(",")]
-        for name, items in mapping(option, values, example).items()
+        name: items(text) for name, text in mapping(option, values, example).items()
     }
+
+
+def items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+def bounds(values: Iterable[str]) -> dict[str, tuple[float | str | None, ...]]:
+    def end(text: str) -> float | str | None:
+        try:
+            return float(text)
+        except ValueError:
+            return text or None
+
+    found = lists("--bounds", values, "x=0,x_limit")
+    return {name: tuple(map(end, ends)) for name, ends in found.items()}
+
+
+def grids(option: str, values: Sequence[str]) -> Any:
+    """One grid, or a mapping from NAME=GRID, each as A,B,C, FROM:TO:COUNT or auto."""
+
+    def grid(text: str) -> list[float] | str:
+        try:
+            if ":" not in text:
+                return text if text == "auto" else list(map(float, items(text)))
+            first, last, count = map(float, text.split(":"))
+            if not (count % 1 == 0 and 2 <= count <= 1e5):
+                raise ValueError
+        except ValueError:
+            raise ModelError(
+                f"{option} was given {text!r}; list numbers, as in {option}=-2,-1,0, or "
+                f"give FROM:TO:COUNT, as in {option}=-2:2:21."
+            ) from None
+        steps = range(int(count))
+        return [(first * (count - 1 - k) + last * k) / (count - 1) for k in steps]
+
+    if len(values) == 1 and len(split_names(values[0])) == 1:
+        return grid(values[0])
+    named = mapping(option, values, "treated=-2:2:21")
+    return {name: grid(text) for name, text in named.items()} or None
 
 
 def families(values: Sequence[str], first_formula: str) -> str | dict[str, str] | None:

@@ -90,9 +90,7 @@ class Filled:
         self._filling, model = filling, filling.model
         wanted = np.zeros(model.values.shape, dtype=bool)
         for k in variables:
-            wanted[k] = np.isnan(model.values[k]) & ~model.inapplicable.get(
-                k, np.False_
-            )
+            wanted[k] = np.isnan(model.values[k]) & model.applies(k)
         whole = np.flatnonzero(~wanted.any(axis=0))
         self._unit = np.empty(len(model.weights), dtype=np.intp)
         self._unit[whole] = np.arange(count := len(whole))
@@ -131,7 +129,8 @@ class Filled:
         """Of estimates on which each completion has these direct effects, (Q, M)."""
         filling, weights = self._filling, self._filling.model.weights
         means = np.array(
-            [np.bincount(self._owner, u * self._shares) for u in influences]
+            [np.bincount(self._owner, u * self._shares) for u in influences],
+            dtype=float,
         )
         carried = self._through_parameters(influences, means) @ filling.basis
         own, scores, judge = means[:, self._unit], filling.scores, filling.weakest

@@ -119,7 +119,7 @@ class Fitted:
         model, basis = self.model, self.curvature.basis
         response = model.equations[0].response
         complete, rows = self.solution.totals.complete, np.isnan(model.values[response])
-        rows &= ~model.inapplicable.get(response, np.False_)
+        rows &= model.applies(response)
         if rows.any() and not model.equations[0].source.gap:
             # Pruning dropped what these rows would have said had they had a response.
             lacking = Completions(model.values[:, rows], model.weights[rows])

@@ -80,7 +80,8 @@ class Path:
         if np.count_nonzero(away) != 1:
             return np.asarray(near.solution.theta + step)
         axis = int(np.abs(away).argmax())
-        places, targets = [], []
+        places: list[float] = []
+        targets = []
         for known in order[:12]:
             t, visit = offsets[known][axis] / away[axis], self._visits[known]
             spaced = all(abs(t - other) > 0.3 for other in places)

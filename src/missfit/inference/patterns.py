@@ -22,8 +22,7 @@ class Patterns:
         self.model = model
         ordered = (model.equations[k] for k in model.order)
         lacking = {
-            e.response: ~model.columns[e.response].seen
-            & ~model.inapplicable.get(e.response, np.False_)
+            e.response: ~model.columns[e.response].seen & model.applies(e.response)
             for e in ordered
             if not e.source.gap
         }

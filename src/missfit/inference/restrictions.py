@@ -26,7 +26,7 @@ def borrowing(
     patterns: Patterns, sets: Sequence[Mask] | None, restriction: str, fit: Fitter
 ) -> Filling:
     """Within a set, a variable that is ever seen follows the set's own fit."""
-    model, complete = patterns.model, ~patterns.lacks.any(axis=0)
+    model, complete = patterns.model, np.asarray(~patterns.lacks.any(axis=0))
     everyone = np.ones(len(complete), dtype=bool)
     if restriction == "complete" and not complete.any():
         raise NotIdentifiedError(

@@ -232,6 +232,10 @@ class BoundModel:
                 found += [k for k, c in own if hidden & c.feature.variables]
         return np.array([k for k in found if not self.parameters.held[k]], np.intp)
 
+    def applies(self, variable: int) -> Mask:
+        """The rows in which the variable has a value, seen or hidden."""
+        return ~self.inapplicable.get(variable, np.zeros(len(self.rows), dtype=bool))
+
     def bounded(self, values: Array) -> Mask:
         """Which of `values` (variables, N) are gaps that have a bound."""
         bounded = np.zeros(values.shape, dtype=bool)

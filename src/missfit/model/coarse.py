@@ -75,54 +75,43 @@ def with_stand_ins(sample: Sample, name: str, family: Family | None = None) -> C
     column, bounds = sample.columns[name], censoring(sample, name)
     if bounds is None:
         return column
-    rows = ~np.isnan(bounds).all(axis=0)
+    rows: Mask = np.asarray(~np.isnan(bounds).all(axis=0))
+    trials = family.known_column if family and family.categorical else None
+    if trials:
+        bounds[1] = np.fmin(bounds[1], sample.columns[trials].values)
     lower, upper = np.where(np.isnan(bounds), [[-np.inf], [np.inf]], bounds)[:, rows]
     ends = np.concatenate([column.observed, bounds[~np.isnan(bounds)]])
-    step = (ends.std() or abs(ends[0]) or 1.0) / 2
-    whole = isinstance(family, Count) or bool(
-        family and family.known_column and family.categorical
-    )
-    listed = not whole and bool(
-        family and (family.categorical or isinstance(family, Flexible))
-    )
-    if family is not None and not listed:
-        least, most = (0, np.inf) if whole else family.mean_range
-        # Far from an open end, the family's limit says less than the other bound.
-        lower = np.where(
-            np.isinf(lower),
-            np.maximum(least, upper - 2 * step),
-            np.maximum(lower, least),
-        )
-        upper = np.where(
-            np.isinf(upper), np.minimum(most, lower + 2 * step), np.minimum(upper, most)
-        )
-        if whole and family.known_column:
-            upper = np.fmin(upper, sample.columns[family.known_column].values[rows])
-    if listed:
-        values = np.append(column.distinct, np.nan)
-        first, last = (
-            values.searchsorted(lower),
-            values.searchsorted(upper, "right") - 1,
-        )
-        empty, middle = first > last, values[(first + last) // 2]
+    reach = ends.std() or abs(ends[0]) or 1.0
+    values, what = column.values.copy(), "that is possible"
+    if family is None:
+        values[rows] = _middle(lower, upper, reach)
+    elif trials or isinstance(family, Count):
+        lower, upper = np.ceil(lower), np.floor(upper)
+        middle = _middle(lower - 0.5, upper + 0.5, max(reach, 1), (-0.5, np.inf))
+        values[rows] = np.rint(middle)
+    elif family.categorical or isinstance(family, Flexible):
+        seen, what = np.append(column.distinct, np.nan), "that another row shows"
+        first, last = seen.searchsorted(lower), seen.searchsorted(upper, "right") - 1
+        values[rows] = np.where(first > last, np.nan, seen[(first + last) // 2])
     else:
-        lower = np.where(np.isinf(lower), upper - 2 * step, lower)
-        upper = np.where(np.isinf(upper), lower + 2 * step, upper)
-        empty, middle = lower >= upper, (lower + upper) / 2
-        if whole:
-            upper = np.where(np.isnan(bounds[1, rows]), np.ceil(upper), upper)
-            lower = np.where(np.isnan(bounds[0, rows]), np.floor(lower), lower)
-            empty = np.ceil(lower) > np.floor(upper)
-            middle = np.clip(np.rint(middle), np.ceil(lower), np.floor(upper))
-    if family is not None and empty.any():
-        bad = np.zeros(len(rows), dtype=bool)
-        bad[np.flatnonzero(rows)[empty]] = True
-        what = "that was seen in another row" if listed else "that is possible"
+        values[rows] = _middle(lower, upper, reach, family.mean_range)
+    if family is not None and (empty := rows & np.isnan(values)).any():
         raise DataError(
-            f"In {sample.row_name(bad)}, the bounds of {name!r} hold no value {what}, "
+            f"In {sample.row_name(empty)}, the bounds of {name!r} hold no value {what}, "
             f"which the {family.name} family needs. Correct them, or choose a family "
             "such as normal or lognormal."
         )
-    values = column.values.copy()
-    values[rows] = middle
     return column.with_values(values)
+
+
+def _middle(
+    lower: Array,
+    upper: Array,
+    reach: float,
+    domain: tuple[float, float] = (-np.inf, np.inf),
+) -> Array:
+    """Of each interval's part in the domain, an open one going only `reach` far."""
+    low, high = np.maximum(lower, domain[0]), np.minimum(upper, domain[1])
+    low = np.where(np.isinf(lower), np.maximum(low, high - reach), low)
+    high = np.where(np.isinf(upper), np.minimum(high, low + reach), high)
+    return np.where(low < high, (low + high) / 2, np.nan)

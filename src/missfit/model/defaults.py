@@ -82,14 +82,13 @@ def family_when_censored(
     The flexible family cannot learn the shape of a part that is never seen.
     """
     lower, upper = bounds = bounds[:, column.seen]
-    exact = np.isnan(bounds).all(axis=0)
+    exact = np.asarray(np.isnan(bounds).all(axis=0))
     if (column.observed[exact] <= 0).any() or (upper <= 0).any() or (lower < 0).any():
         return Normal()
     if undefined_within(column, uses, 6):
         return Lognormal()
     weights = np.ones(len(exact)) if counts is None else counts[column.seen]
-    design = _design(column, complete, weights)
-    design = Dense(np.vstack([np.ones(len(exact)), design]))
+    design = Dense(np.vstack([np.ones(len(exact)), _design(column, complete, weights)]))
     size = len(design.matrix) + 1
     scale = np.abs(column.observed).mean()
     y = (
@@ -166,4 +165,5 @@ def _design(column: Column, given: Sequence[Column], weights: Array | None) -> A
     design = np.array(rows)
     seen = ~np.isnan(design) * (1.0 if weights is None else weights)
     design -= ((np.nan_to_num(design) * seen).sum(axis=1) / seen.sum(axis=1))[:, None]
-    return np.nan_to_num(design / np.fmax.reduce(np.abs(design), axis=1)[:, None])
+    design /= np.fmax.reduce(np.abs(design), axis=1)[:, None]
+    return np.nan_to_num(design)

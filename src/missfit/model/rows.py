@@ -31,7 +31,7 @@ _BIAS = {
 
 def not_applicable(model: Model, sample: Sample) -> dict[str, Mask]:
     """For each variable that has any, the rows in which it has no value to hide."""
-    found = {}
+    found: dict[str, Mask] = {}
     for name, column in sample.columns.items():
         reasons = sample.columns.get(name + SUFFIX)
         if reasons is None:

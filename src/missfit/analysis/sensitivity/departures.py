@@ -124,7 +124,9 @@ def slope_scale(column: Column) -> tuple[float, str]:
     """A large slope of the log odds of a gap on the column, and what its unit is."""
     if column.levels is not None:
         return 2.0, "log odds" + (" for each step up" if column.ordered else "")
-    spread = np.ptp(column.distinct) if column.has_at_most(2) else column.observed.std()
+    spread = float(
+        np.ptp(column.distinct) if column.has_at_most(2) else column.observed.std()
+    )
     unit = "between its two values" if column.has_at_most(2) else "per SD"
     return 2 / spread, f"log odds per unit ({number(1 / spread)} is 1 {unit})"
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +51,7 @@ class Sensitivity:
         self._points = list(itertools.product(*(g.tolist() for g in grids.values())))
         self._varied = [name for name, grid in grids.items() if len(grid) > 1]
         self._walks: dict[Any, dict[tuple[str, Point], Estimates]] = {}
+        self._tables: dict[tuple[Any, float], pd.DataFrame] = {}
         first = next(iter(scenarios.values()))
         self._base = first.at((0.0,) * len(grids))
         failed = len(self._points) * len(scenarios) - len(self._walk(None))
@@ -62,7 +62,7 @@ class Sensitivity:
                 f"Fits that did not converge, and so have no estimates: {failed}."
             )
 
-    @cached_property
+    @property
     def table(self) -> pd.DataFrame:
         """A row for each point of the grid and each coefficient."""
         return self._tabulate(None)
@@ -70,6 +70,13 @@ class Sensitivity:
     def means(self, variable: str | None = None, by: str | None = None) -> pd.DataFrame:
         """As `table`, for a variable's population mean; by default the response's."""
         return self._tabulate((variable, by))
+
+    def rows_for(self, term: Quantity, alpha: float = 0.05) -> pd.DataFrame:
+        """As `table`, for one coefficient, mean or function of the result."""
+        what, name = self._locate(term)
+        table = self._tabulate(what, alpha)
+        label = f"mean({name})" if isinstance(what, tuple) else name
+        return table[table["term"] == name].assign(term=label).reset_index(drop=True)
 
     def at(self, *point: float, order: str | Sequence[str] | None = None) -> Result:
         """The whole result at one value of each varied quantity."""
@@ -126,11 +133,9 @@ class Sensitivity:
         """
         names = list(self._base.params.index)
         term = term or next((n for n in names if n != "Intercept"), names[0])
-        what, label = self._locate(term)
-        table = self._tabulate(what, alpha)
-        rows = table[table["term"] == label]
+        rows = self.rows_for(term, alpha)
+        label = rows["term"][0]
         values = rows[["estimate", "conf_low", "conf_high"]].to_numpy().T
-        label = f"mean of {label}" if isinstance(what, tuple) else label
         heading = f"{label} ({interval_label(alpha)})"
         grids = [self.grids[name] for name in self._varied]
         if not grids:
@@ -161,14 +166,24 @@ class Sensitivity:
             grids, surfaces, null, titles, label, interval_label(alpha), ax
         )
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Each coefficient's range over the grid, and its tipping point."""
-        rows = self._tabulate(None, alpha)
+    def summary(self, alpha: float = 0.05, terms: Sequence[str] = ()) -> Summary:
+        """The range and tipping point of each coefficient, or of each of `terms`."""
+        terms = [terms] if isinstance(terms, str) else terms or self._base._names
+        rows = pd.concat(
+            [self.rows_for(term, alpha).assign(term=term) for term in terms]
+        )
         rows["holds"] = (rows["conf_low"] <= 0) & (rows["conf_high"] >= 0)
         table = rows.groupby("term", sort=False)
-        columns = {"": list(self._base.params.index)}
-        if self.grids:
-            columns["At 0"] = list(map(number, self._base.params))
+        columns = {"": list(terms)}
+        if self.grids and len(self._scenarios) == 1:
+            zero = next(iter(self._scenarios)), (0.0,) * len(self.grids)
+            located = (
+                (self._look_up(what, *zero), name)
+                for what, name in map(self._locate, terms)
+            )
+            columns["At 0"] = [
+                number(np.nan if e is None else e.params[n]) for e, n in located
+            ]
         columns["Lowest"] = list(map(number, table["estimate"].min()))
         columns["Highest"] = list(map(number, table["estimate"].max()))
         if len(self._varied) == len(self._scenarios) == 1:
@@ -205,6 +220,10 @@ class Sensitivity:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def _look_up(self, what: Any, order: str, point: Point) -> Estimates | None:
+        walked = self._walk(what).get((order, point))
+        return walked or self._estimates(what, order, point)
 
     def _estimates(self, what: Any, order: str, point: Point) -> Estimates | None:
         """The coefficients, a mean (variable, by) or a function's value; None on failure."""
@@ -250,6 +269,11 @@ class Sensitivity:
         )
 
     def _tabulate(self, what: Any, alpha: float = 0.05) -> pd.DataFrame:
+        if (what, alpha) not in self._tables:
+            self._tables[what, alpha] = self._laid_out(what, alpha)
+        return self._tables[what, alpha].copy()
+
+    def _laid_out(self, what: Any, alpha: float) -> pd.DataFrame:
         found = self._walk(what)
         names = list(next(iter(found.values()), self._base).params.index)
         failed = Estimates(
@@ -303,7 +327,7 @@ class Sensitivity:
 
         def excess(x: float, side: int) -> float:
             point = (*line[0][:axis], x, *line[0][axis + 1 :])
-            found = known.get((order, point)) or self._estimates(what, order, point)
+            found = self._look_up(what, order, point)
             if found is None:
                 raise NotIdentifiedError(
                     f"The fit at {number(x)} did not converge, so the tipping point cannot be found. Narrow the grid."

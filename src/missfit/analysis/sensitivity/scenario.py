@@ -101,8 +101,8 @@ class Scenario:
         for d, term in zip(self._departures, terms, strict=True):
             moved = bound.values[bound.position[str(term[0].column)]]
             equation = bound.equation_of.get(bound.position[d.variable])
-            absent = bound.inapplicable.get(bound.position[d.variable], np.False_)
-            if equation is None or not (moved * ~absent).any():
+            applies = bound.applies(bound.position[d.variable])
+            if equation is None or not (moved * applies).any():
                 raise DataError(
                     f"There is no row in which {d.whose}, so nothing to shift. Check the names."
                 )

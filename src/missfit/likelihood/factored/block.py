@@ -43,7 +43,7 @@ class Rows:
 
     def bounds(self, variable: int, rows: Index) -> Array:
         """A bounded variable's limits, (2, rows): NaN for none, or where it is seen."""
-        own = self.roles.model.equation_of[variable].bounds
+        own = np.array(self.roles.model.equation_of[variable].bounds)
         return np.where(
             self.missing[variable, rows], self.values[np.ix_(own, rows)], np.nan
         )
