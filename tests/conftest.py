@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 
+from missfit.cli import main
 from missfit.numerics.parallel import numerical_work
 
 matplotlib.use("Agg")
@@ -61,3 +64,13 @@ def kernels():
     """The settings under which the public verbs call the numerical layers."""
     with numerical_work():
         yield
+
+
+@pytest.fixture
+def run(capsys):
+    def run_main(*arguments):
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run_main

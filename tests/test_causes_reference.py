@@ -31,14 +31,23 @@ def fit_case(case, **keywords):
         equations.append(f"missing(y2, '{cause['code']}') ~ {right}")
     causes = "competing" if case["structure"] == "multinomial" else "ordered"
     return mf.fit(
-        equations, table, reasons={"y2": "cause"}, causes=causes, cov="observed", **keywords
+        equations,
+        table,
+        reasons={"y2": "cause"},
+        causes=causes,
+        cov="observed",
+        **keywords,
     )
 
 
 def joint_name(name):
     left, right = name.split(":")
     left = f"missing(y2,{left[-1]})" if left.startswith("cause") else left
-    return f"sigma({left})" if right == "sd" else f"{left}~{right.replace('inter', 'Inter')}"
+    return (
+        f"sigma({left})"
+        if right == "sd"
+        else f"{left}~{right.replace('inter', 'Inter')}"
+    )
 
 
 @pytest.mark.parametrize("name", [n for n in FITS if not FITS[n]["boundary"]])
@@ -53,11 +62,15 @@ def test_interior_fit(name):
     assert not fit.boundary
     assert fit.llf == pytest.approx(case["loglik"], abs=1e-4)
     assert sorted(fit.joint.params.index) == sorted(names)
-    assert (abs(fit.joint.params[names] - list(case["estimate"].values())) / errors).max() < 1e-3
+    assert (
+        abs(fit.joint.params[names] - list(case["estimate"].values())) / errors
+    ).max() < 1e-3
     assert fit.joint.bse[names].to_numpy() == pytest.approx(errors, rel=1e-3)
     for key in IMPLIED:
         error = case["implied_se"][key]
-        assert implied.params[key] == pytest.approx(case["implied"][key], abs=1e-3 * error)
+        assert implied.params[key] == pytest.approx(
+            case["implied"][key], abs=1e-3 * error
+        )
         assert implied.bse[key] == pytest.approx(error, rel=1e-3)
     mean = fit.mean("y2")
     assert mean.params.iloc[0] == pytest.approx(implied.params["mu2"], rel=1e-7)
@@ -68,7 +81,10 @@ def test_interior_fit(name):
 def test_the_lower_maximum_is_reported(name):
     fit = fit_case(FITS[name])
 
-    assert abs(fit.maxima["llf"] - FITS[name]["other_end_points"][0]["loglik"]).min() < 2e-3
+    assert (
+        abs(fit.maxima["llf"] - FITS[name]["other_end_points"][0]["loglik"]).min()
+        < 2e-3
+    )
     assert any("local maxima" in note for note in fit.notes)
 
 
@@ -94,7 +110,11 @@ def censored_fits(name):
     yield mf.fit(f"interval(lo, hi) ~ {right}", table, cov="observed")
     for general in (False, True):
         yield mf.fit(
-            f"y ~ {right}", table, bounds={"y": ("lo", "hi")}, cov="observed", control={"general": general}
+            f"y ~ {right}",
+            table,
+            bounds={"y": ("lo", "hi")},
+            cov="observed",
+            control={"general": general},
         )
 
 
@@ -109,4 +129,6 @@ def test_censored_regression(name):
         assert fit.params.to_dict() == pytest.approx(values["coef"], rel=1e-4)
         assert fit.bse.to_dict() == pytest.approx(values["se"], rel=1e-4)
         assert sigma["estimate"] == pytest.approx(values["sigma"], rel=1e-4)
-        assert sigma["std_error"] / sigma["estimate"] == pytest.approx(values["se_log_sigma"], rel=1e-4)
+        assert sigma["std_error"] / sigma["estimate"] == pytest.approx(
+            values["se_log_sigma"], rel=1e-4
+        )

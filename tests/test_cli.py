@@ -12,21 +12,10 @@ import pandas as pd
 import pytest
 
 from missfit import datasets, frequencies
-from missfit.cli import main
 from missfit.errors import ConvergenceWarning
 
 AIR = ["fit", "example:airquality", "Ozone ~ Solar_R + Wind + Temp"]
 COMMAND = [sys.executable, "-c", "from missfit.cli import main; exit(main())"]
-
-
-@pytest.fixture
-def run(capsys):
-    def run_main(*arguments):
-        status = main([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=status, out=out, err=err)
-
-    return run_main
 
 
 @pytest.fixture

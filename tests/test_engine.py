@@ -34,6 +34,7 @@ MODELS = {
     "beta x": ("y ~ share + z", "share", {"family": {"share": "beta"}}),
     "count x": ("y ~ count + z", "count", {"family": {"count": "negbin"}}),
     "trials x": (["y ~ wins", "trials(wins, tries) ~ z"], "wins", {}),
+    "selection": (["y ~ x + w", "missing(y) ~ y"], "y x", {}),
     "sobol": ("y ~ skewed + positive", "skewed positive", {"covariates": "auto"}),
 }
 

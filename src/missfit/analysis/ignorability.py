@@ -48,7 +48,8 @@ def describe_causes(model: BoundModel) -> list[str]:
         return "modelled, but need not be" if verdict.ignorable else "must be modelled"
 
     return [
-        f"{v.variable}, {v.cause} ({v.rows:,} rows): {v.mechanism}, {status(v)}. {v.why}"
+        f"{v.variable}, {v.cause} ({v.rows:,} rows): {v.mechanism}, {status(v)}. "
+        f"{v.why}"
         for v in model.verdicts
     ]
 
@@ -79,7 +80,8 @@ def notes_on_gaps(fitted: Fitted, departs: bool) -> list[str]:
             "Gaps are taken to be missing at random, given the model's variables."
         )
     notes += [
-        f"Rows in which {v.variable!r} is not applicable, and which leave its equation: {v.rows}."
+        f"Rows in which {v.variable!r} is not applicable, and which leave its "
+        f"equation: {v.rows}."
         for v in found
         if v.cause == NOT_APPLICABLE
     ]
@@ -95,8 +97,9 @@ def notes_on_gaps(fitted: Fitted, departs: bool) -> list[str]:
             number(fitted.solution.totals.value - s.totals.value) for s in lower
         )
         notes.append(
-            f"The likelihood has {len(lower) + 1} local maxima, listed in `maxima`. This "
-            f"is the highest found, by {falls} in llf; its intervals ignore the others."
+            f"The likelihood has {len(lower) + 1} local maxima, listed in `maxima`. "
+            f"This is the highest found, by {falls} in llf; its intervals ignore the "
+            "others."
         )
     return notes
 
@@ -135,15 +138,15 @@ def foundations(model: BoundModel) -> list[tuple[bool, str]]:
             if spare:
                 left_out = ", ".join(map(repr, list(dict.fromkeys(spare))[:6]))
                 note = (
-                    f"The slope {first} rests on the assumed distribution of {what}, and "
-                    f"on {slot.label} not depending on {left_out}. The data cannot "
+                    f"The slope {first} rests on the assumed distribution of {what}, "
+                    f"and on {slot.label} not depending on {left_out}. The data cannot "
                     f"confirm either. {advice}"
                 )
             else:
                 note = (
                     f"The answer rests only on the assumed distribution of {what}: no "
-                    f"predictor of it is left out of {slot.label}, so the slope is weakly "
-                    f"identified, and the usual test of it fails. {advice}"
+                    f"predictor of it is left out of {slot.label}, so the slope is "
+                    f"weakly identified, and the usual test of it fails. {advice}"
                 )
             found.append((not spare, note))
     return found

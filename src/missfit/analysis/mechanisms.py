@@ -81,7 +81,8 @@ class Mechanisms:
         self.notes = [
             "Such comparisons can reject MCAR. They cannot establish MAR.",
             *(
-                f"In {name}, {', '.join(fit.boundary)} reach a boundary, so its tests and criteria are only a guide."
+                f"In {name}, {', '.join(fit.boundary)} reach a boundary, so its tests "
+                "and criteria are only a guide."
                 for name, fit in fits.items()
                 if fit.boundary
             ),
@@ -101,7 +102,8 @@ class Mechanisms:
         for heading, name in (("-2 log L", "deviance"), ("AIC", "aic"), ("BIC", "bic")):
             columns[heading] = [f"{x:.1f}" for x in table[name]]
         tests = [
-            f"{small} within {large}: chi-square {statistic:.2f} on {df} df, p {p_value(p)}"
+            f"{small} within {large}: chi-square {statistic:.2f} on {df} df, p "
+            f"{p_value(p)}"
             for small, large, statistic, df, p in self.tests.to_numpy().tolist()
         ]
         facts = [
@@ -158,7 +160,8 @@ def mechanisms(
         for name, job in named.items():
             if not any(formula.gap for formula in job.model.formulas):
                 raise ModelError(
-                    f"The candidate {name!r} has no missingness equation. Write one, as in 'missing(y) ~ x'."
+                    f"The candidate {name!r} has no missingness equation. Write one, "
+                    "as in 'missing(y) ~ x'."
                 )
             fitted = job.fitted(*job.bind())
             fitted.check_has_likelihood("A comparison by AIC and BIC")
@@ -182,7 +185,8 @@ def _check_comparable(models: Mapping[str, BoundModel]) -> None:
         ):
             lefts = (", ".join(e.variable for e in m.equations) for m in (first, model))
             raise ModelError(
-                f"{name!r} models {next(lefts)} and {other!r} models {next(lefts)}, or they "
-                "use different rows, so their likelihoods cannot be compared. Model the "
-                "same gaps in each, and write an incomplete predictor as observed(x):x."
+                f"{name!r} models {next(lefts)} and {other!r} models {next(lefts)}, or "
+                "they use different rows, so their likelihoods cannot be compared. "
+                "Model the same gaps in each, and write an incomplete predictor as "
+                "observed(x):x."
             )

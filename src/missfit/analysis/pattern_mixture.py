@@ -131,12 +131,14 @@ def pattern_mixture(
                 f"{w:g} {name}" for w, name in zip(weights, order, strict=True)
             )
             notes = [
-                f"Whether {order[1]!r} is missing is taken to depend only on {combination}."
+                f"Whether {order[1]!r} is missing is taken to depend only on "
+                f"{combination}."
             ]
         else:
             filling = borrowing(patterns, groups, restriction, fit)
             notes = [
-                f"A variable that a pattern lacks follows its equation in {RESTRICTIONS[restriction]}."
+                "A variable that a pattern lacks follows its equation in "
+                f"{RESTRICTIONS[restriction]}."
             ]
         filling = _shifted(job, filling, patterns, groups, shift, by, level, notes)
         notes += [*job.table.notes, *bound.notes, *bound.suspicions]
@@ -145,6 +147,13 @@ def pattern_mixture(
                 *source.curvature.notes,
                 *(n for _, n in ignorability.foundations(source.model)),
             ]
+        notes += [
+            f"{e.source.formula.left} does not vary within any set, so it plays no "
+            "part."
+            for e in bound.equations
+            if e.source.gap
+            and all(s.model.parameters.held[e.span].all() for s in filling.sources)
+        ]
         first = analysis.equations[0]
         linear = all(
             analysis.features.items[k].plain or not analysis.features.items[k].variables
@@ -288,7 +297,8 @@ def _read_sets(
         ]
     except TypeError:
         raise ModelError(
-            "sets= must be 'unit', a column, or lists of patterns, as in [[('y1', 'y2'), ('y1',)], [()]]."
+            "sets= must be 'unit', a column, or lists of patterns, as in [[('y1', "
+            "'y2'), ('y1',)], [()]]."
         ) from None
     return patterns.grouped(listed)
 
@@ -297,7 +307,8 @@ def _levels(table: Table, model: BoundModel, option: str, name: str) -> dict[str
     column = read_column(table, str(name), categorical=True).take(model.rows)
     if not column.seen.all() or not column.has_at_most(100):
         raise DataError(
-            f"{option}={name!r} must have no gaps and at most 100 levels. Fill it in, or group its values."
+            f"{option}={name!r} must have no gaps and at most 100 levels. Fill it in, "
+            "or group its values."
         )
     return {column.label(code): column.values == code for code in column.distinct}
 
@@ -339,13 +350,15 @@ def _shifted(
         for arm, amount in amounts.items():
             if not (isinstance(amount, Real) and math.isfinite(amount)):
                 raise ModelError(
-                    f"The shift of {name!r} must be a number, not {amount!r}. For a grid, use mf.sensitivity."
+                    f"The shift of {name!r} must be a number, not {amount!r}. For a "
+                    "grid, use mf.sensitivity."
                 )
             if not amount:
                 continue
             if not borrowers.any():
                 raise DataError(
-                    f"No pattern or set borrows {name!r}, so there is nothing to shift. Check the name, and sets=."
+                    f"No pattern or set borrows {name!r}, so there is nothing to "
+                    "shift. Check the name, and sets=."
                 )
             equation, move = (
                 model.equation_of[model.position[name]],
@@ -369,6 +382,7 @@ def _shifted(
             ]
             where = "" if by is None else f" where {by} is {arm}"
             notes.append(
-                f"The borrowed {name!r} is shifted by {number(float(amount))}{where}, in {shift_scale(equation)[1]}."
+                f"The borrowed {name!r} is shifted by {number(float(amount))}{where}, "
+                f"in {shift_scale(equation)[1]}."
             )
     return replace(filling, fillers=fillers)

@@ -70,8 +70,8 @@ def grids(option: str, values: Sequence[str]) -> Any:
                 raise ValueError
         except ValueError:
             raise ModelError(
-                f"{option} was given {text!r}; list numbers, as in {option}=-2,-1,0, or "
-                f"give FROM:TO:COUNT, as in {option}=-2:2:21."
+                f"{option} was given {text!r}; list numbers, as in {option}=-2,-1,0, "
+                f"or give FROM:TO:COUNT, as in {option}=-2:2:21."
             ) from None
         steps = range(int(count))
         return [(first * (count - 1 - k) + last * k) / (count - 1) for k in steps]

@@ -59,9 +59,9 @@ def fit(
         record = {
             "params": result.params.to_dict(),
             "bse": result.bse.to_dict(),
-            "llf": result.llf,
-            "nobs": result.nobs,
-            "converged": result.converged,
+            "llf": float(result.llf),
+            "nobs": int(result.nobs),
+            "converged": bool(result.converged),
             "notes": [*reader_notes, *result.notes],
         }
         output.show_json(record)

@@ -39,20 +39,20 @@ class Count(Family):
     def support(self, y: Array, known: Array | None) -> tuple[Array, Array]:
         return self.strided(y, 0)
 
-    def strided(self, y: Array, level: int) -> tuple[Array, Array]:
-        """Every count up to about 40, then strides under a Poisson's deviation.
+    def strided(self, y: Array, level: int, exact: float = 0) -> tuple[Array, Array]:
+        """Every count to about 40 past `exact`, then strides under a Poisson's deviation.
 
         The stride grows smoothly, which keeps a smooth sum exact to rounding. Each
-        level divides it by three, until every count is listed.
+        level divides it by three, until every count is listed, and goes twice as far.
         """
-        top, growth = 5 * y.max() + 40, 0.16 / 9**level
-        steps = np.arange(70 + np.sqrt(top / growth))
+        top, growth = (5 * y.max() + 40) * 2**level, 0.16 / 9**level
+        steps = np.arange(exact + 70 + np.sqrt(top / growth))
         if len(steps) > top:
             return np.arange(top + 1), np.zeros(int(top) + 1)
-        beyond = 3 * softplus((steps - 60) / 3)
-        values = steps + growth * beyond**2
-        strides = 1 + 2 * growth * beyond * expit((steps - 60) / 3)
-        values = np.where(steps < 30, steps, values)
+        past = (steps - exact - 60) / 3
+        beyond = 3 * softplus(past)
+        values = np.where(past < -10, steps, steps + growth * beyond**2)
+        strides = 1 + 2 * growth * beyond * expit(past)
         return values[values <= top], np.log(strides[values <= top])
 
 

@@ -8,13 +8,14 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf
 
 from missfit.errors import NotIdentifiedError
-from missfit.inference.estimate import STEEPEST, Solution
+from missfit.inference.estimate import Solution
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Mask
 
 # A linear predictor whose standard error is this large is on its way to infinity.
 _UNBOUNDED_ERROR = 300.0
 _FAR = 5.0  # a hazard's linear predictor on its way to infinity has passed this
+_STEP_LIKE = 25.0  # in log odds for each standard deviation
 # The least share of the complete-data information that must remain, in any direction.
 _LEAST_OBSERVED = 1e-6
 _WEAKLY_OBSERVED = 0.005
@@ -36,9 +37,7 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     unknown = parameters.space.at_limit(solution.theta)
     notes += [_limit_note(e, unknown) for e in model.equations if unknown[e.span].any()]
     held: list[Array] = [np.eye(size)[:, unknown]]
-    steep = np.zeros(size, dtype=bool)
-    if solution.escaped:
-        steep[model.hidden_slopes] = abs(solution.theta[model.hidden_slopes]) > STEEPEST
+    steep = _steep_slopes(model, solution)
     for equation in model.equations:
         directions = _unbounded_directions(model, equation, solution)
         if not directions.shape[1]:
@@ -50,8 +49,8 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
             affected[equation.places[slot]] = False
             notes.append(
                 f"The hazard {equation.slots[slot].label} is on the boundary: the best "
-                "fit gives that cause probability 0, so its parameters have no standard "
-                "errors, and the others' take it to be 0."
+                "fit gives that cause probability 0, so its parameters have no "
+                "standard errors, and the others' take it to be 0."
             )
         names = _names(model, affected, equation)
         if affected[model.hidden_slopes].any():
@@ -71,9 +70,9 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
         first = parameters.names[int(steep.argmax())]
         failure = (
             f"The fit is on a boundary: the slope {_names(model, steep)} runs to "
-            "infinity, as if a threshold decided what is missing. Wald errors do not "
-            f"hold there, and are not given. Use profile({first!r}), or set the slope "
-            "with mf.sensitivity."
+            "infinity, or so far that a threshold might decide what is missing. Wald "
+            f"errors do not hold there, and are not given. Use profile({first!r}), or "
+            "set the slope with mf.sensitivity."
         )
         everything, basis = (
             np.ones(size, dtype=bool),
@@ -86,7 +85,8 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     boundary = unknown
     basis = parameters.space.directions(np.hstack(held))
     observed = basis.T @ totals.information @ basis
-    root, indefinite = dpotrf(basis.T @ totals.complete @ basis, lower=True, clean=True)
+    complete = basis.T @ _yardstick(model, totals.complete) @ basis
+    root, indefinite = dpotrf(complete, lower=True, clean=True)
     whiten = np.linalg.inv(root) if len(root) and not indefinite else np.eye(len(root))
     relative = whiten @ observed @ whiten.T
     if not dpotrf(relative - _WEAKLY_OBSERVED * np.eye(len(root)))[1]:
@@ -97,7 +97,12 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
 
     shares, vectors = np.linalg.eigh(relative)
     directions = basis @ whiten.T @ vectors
-    flat = shares < (1e-3 if solution.sampled else _LEAST_OBSERVED)
+    # Just off the top of a curved ridge, what is left of the score bends it a little.
+    bend = 30 * np.sqrt(
+        abs(solution.trace[-1][2] if solution.trace else 0) / model.weights.sum()
+    )
+    least = np.clip(bend, _LEAST_OBSERVED, 1e-4)
+    flat = shares < (1e-3 if solution.sampled else least)
     names = _names(model, _involved(model, directions[:, :1], 0.2))
     if flat.any() and solution.converged and failure is None:
         remedy = "Drop a term, merge levels, or fix one of these parameters."
@@ -167,6 +172,28 @@ def _unbounded_directions(
         features = np.clip(features, low - margin, high + margin)
         reach = np.maximum(reach, np.abs(directions[place].T @ features).max(axis=1))
     return directions[:, reach**2 > _UNBOUNDED_ERROR**2 * np.abs(values[small])]
+
+
+def _steep_slopes(model: BoundModel, solution: Solution) -> Mask:
+    """The hazards' slopes that are infinite, or so steep that they might as well be."""
+    steep = np.zeros(len(solution.theta), dtype=bool)
+    sizes = np.abs(solution.theta)
+    steep[model.hidden_slopes] = sizes[model.hidden_slopes] > _STEP_LIKE
+    if steep.any() and not solution.escaped:
+        basis = model.parameters.space.directions(np.empty((len(sizes), 0)))
+        inverse = np.linalg.pinv(basis.T @ solution.totals.information @ basis)
+        # The step's width, 1 / slope, is as many errors from 0 as the slope is.
+        steep &= sizes**2 < 3**2 * np.abs((basis @ inverse * basis).sum(axis=1))
+    return steep
+
+
+def _yardstick(model: BoundModel, complete: Array) -> Array:
+    """Complete data would also show the causes, which adds about this information."""
+    complete = complete.copy()
+    for e in (e for e in model.equations if e.source.hazards):
+        own = np.arange(e.span.start, e.span.stop)
+        complete[own, own] += 0.01 * model.weights[model.columns[e.response].seen].sum()
+    return complete
 
 
 def _idle_causes(model: BoundModel, equation: BoundEquation, theta: Array) -> list[int]:

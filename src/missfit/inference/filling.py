@@ -188,8 +188,8 @@ def regress_filled(
     information = basis.T @ found.totals.information @ basis
     if not found.converged or np.linalg.eigvalsh(information)[0] < 1e-8:
         raise NotIdentifiedError(
-            f"{equations[0].source.formula} has no finite estimates on the filled rows. "
-            "Merge levels, drop a term, or use a smaller shift."
+            f"{equations[0].source.formula} has no finite estimates on the filled "
+            "rows. Merge levels, drop a term, or use a smaller shift."
         )
     bread = np.linalg.solve(information, basis.T)
     influences = np.zeros((len(bread), size))

@@ -69,8 +69,8 @@ def _check_same_causes(first: BoundModel, second: BoundModel) -> None:
     if own and other and own != other:
         raise ModelError(
             "The fits model different causes, or the same ones in another order, so "
-            "their likelihoods cannot be compared. Write the same missingness equations "
-            "in both, with fewer terms in one."
+            "their likelihoods cannot be compared. Write the same missingness "
+            "equations in both, with fewer terms in one."
         )
 
 

@@ -83,7 +83,8 @@ class Patterns:
             ]
             if len(holders) != 1:
                 raise ModelError(
-                    f"The pattern {self.seen_in(row)} is in {len(holders)} of the sets. List it in exactly one."
+                    f"The pattern {self.seen_in(row)} is in {len(holders)} of the "
+                    "sets. List it in exactly one."
                 )
             owner += holders
         return [np.take(owner, self.labels) == k for k in sorted(set(owner))]

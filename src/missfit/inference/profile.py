@@ -12,7 +12,7 @@ import pandas as pd
 from missfit.display.plots import profile_plot
 from missfit.display.text import number, printable
 from missfit.errors import NotIdentifiedError
-from missfit.inference.estimate import Control, estimate
+from missfit.inference.estimate import STEEPEST, Control, estimate
 from missfit.inference.estimates import critical_value
 from missfit.inference.fitted import Fitted
 from missfit.inference.start import nearest_allowed
@@ -76,7 +76,14 @@ class Profile:
             inverse = np.eye(len(inverse))
         self._unit = float(np.sqrt(self._row @ inverse @ self._row))
         self._path = inverse @ self._row / self._unit
-        self._last = (parameters.upper - fitted.theta)[position] / self._unit
+        # How many steps each way the parameter can go before it is as good as infinite.
+        self._room = {
+            -1: np.inf,
+            1: (parameters.upper - fitted.theta)[position] / self._unit,
+        }
+        if position in fitted.model.hidden_slopes:
+            here, pace = fitted.theta[position], self._path[position]
+            self._room = {s: (STEEPEST - s * here) / pace for s in (-1, 1)}
         self._found = {0.0: (0.0, fitted.theta)}
         self.lower, self.upper = self.conf_int(alpha)
 
@@ -148,13 +155,17 @@ class Profile:
 
         # A positive parameter moves on the log scale, where long strides lose the way.
         longest = 1.5 / self._unit if self._power else np.inf
-        inside, stride = 0.0, 1.1 * abs(target)
+        inside, stride, room = (
+            0.0,
+            1.1 * abs(target),
+            self._room[1 if target > 0 else -1],
+        )
         for _ in range(_STRIDES * (2 if self._power else 1)):
             outside = inside + np.copysign(min(stride, longest), target)
-            if outside > self._last:
-                if inside >= self._last:
+            if abs(outside) > room:
+                if abs(inside) >= room:
                     break
-                outside = self._last
+                outside = np.copysign(room, target)
             if excess(outside) >= 0:
                 return float(brentq(excess, inside, outside, xtol=1e-6))
             inside, stride = outside, max(stride, abs(outside))

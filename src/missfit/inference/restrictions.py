@@ -30,7 +30,8 @@ def borrowing(
     everyone = np.ones(len(complete), dtype=bool)
     if restriction == "complete" and not complete.any():
         raise NotIdentifiedError(
-            "No row is complete, so there is nothing to borrow from. Use restriction='available'."
+            "No row is complete, so there is nothing to borrow from. Use "
+            "restriction='available'."
         )
     whole = dict.fromkeys(
         _informed(model, everyone, False),
@@ -61,9 +62,10 @@ def borrowing(
         if blocked and (restriction == "neighbouring" or not single):
             earlier, later = (model.columns[k].name for k in blocked[0])
             raise ModelError(
-                f"Some rows show {later!r} and never {earlier!r}, on which it depends, so "
-                "the patterns are not monotone in the model's order. Give that order as "
-                "waves=, or use restriction='complete' or 'available' without sets=."
+                f"Some rows show {later!r} and never {earlier!r}, on which it depends, "
+                "so the patterns are not monotone in the model's order. Give that "
+                "order as waves=, or use restriction='complete' or 'available' without "
+                "sets=."
             )
         has_gaps = np.isnan(
             model.values[[k for k in own if k in patterns.variables]][:, rows]
@@ -94,8 +96,9 @@ def through_combination(
         == sorted([*first.features[0].tolist(), first.response_feature or 0])
     ):
         raise ModelError(
-            f"A restriction by a combination needs {names[0]!r} and {names[1]!r} normal and "
-            "linear in each other, and gaps in only one of them. Use another restriction."
+            f"A restriction by a combination needs {names[0]!r} and {names[1]!r} "
+            "normal and linear in each other, and gaps in only one of them. Use "
+            "another restriction."
         )
     gaps = patterns.lacks[0]
     shared = second.span.start + np.array([own.index(k) for k in first.features[0]])
@@ -131,8 +134,8 @@ def through_combination(
     )
     if not np.isfinite(jacobian).all():
         raise NotIdentifiedError(
-            f"No distribution of {names[1]!r} fits this combination: {names[0]!r} varies too "
-            f"little where it is missing. Give {names[1]!r} less weight."
+            f"No distribution of {names[1]!r} fits this combination: {names[0]!r} "
+            f"varies too little where it is missing. Give {names[1]!r} less weight."
         )
     return Filling(model, sources, [Filler(gaps, among_gaps(stacked), jacobian)])
 
@@ -206,9 +209,10 @@ def _among(
         alike = next(dependent_sets(model.observed_features[own][:, lending]), None)
         if model.count(lending) <= len(coefficients) or alike is not None:
             raise NotIdentifiedError(
-                f"The {model.count(lending)} rows that must lend the equation {equation.source.formula} "
-                "are too few, or too alike, to estimate it. Use restriction='available', "
-                "merge patterns with sets=, or drop a term."
+                f"The {model.count(lending)} rows that must lend the equation "
+                f"{equation.source.formula} are too few, or too alike, to estimate it. "
+                "Use restriction='available', merge patterns with sets=, or drop a "
+                "term."
             )
     return replace(
         model, values=values, parameters=model.parameters.freeing(moving, start)

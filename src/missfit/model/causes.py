@@ -183,12 +183,12 @@ class Mechanisms:
             if not members[keys.index(reason_key(label))].any():
                 raise DataError(
                     f"{variable!r} has a value wherever its reason is {label!r}, first "
-                    f"in {sample.row_name(rows)}. If that value is a code, turn it into "
-                    "a gap with mf.decode; if not, remove the cause."
+                    f"in {sample.row_name(rows)}. If that value is a code, turn it "
+                    "into a gap with mf.decode; if not, remove the cause."
                 )
             self._notes.append(
-                f"Rows with the reason {label!r} and yet a value of {variable!r}, which "
-                f"was used: {sample.count(rows)}."
+                f"Rows with the reason {label!r} and yet a value of {variable!r}, "
+                f"which was used: {sample.count(rows)}."
             )
 
     def _add_run(

@@ -51,8 +51,9 @@ def check_bounds(
     lower, upper = (sample.columns[n].values for n in bound_names(name))
     if (bad := (lower > upper) | (lower == np.inf) | (upper == -np.inf)).any():
         raise DataError(
-            f"The bounds of {name!r} are the wrong way round in {sample.row_name(bad)}: "
-            f"{lower[bad][0]:g} to {upper[bad][0]:g}. Correct them."
+            f"The bounds of {name!r} are the wrong way round in "
+            f"{sample.row_name(bad)}: {lower[bad][0]:g} to {upper[bad][0]:g}. Correct "
+            "them."
         )
     ends = given.get(name, (None, None))
     low, high = (end if isinstance(end, float) else np.nan for end in ends)
@@ -64,9 +65,9 @@ def check_bounds(
         rare = outside if outside.sum() <= inside.sum() else inside
         raise DataError(
             f"{name!r} is {column.values[rare][0]:g} in {sample.row_name(rare)}, which "
-            f"is {'outside' if rare is outside else 'within'} its bounds {ends}, unlike "
-            "most of its values. Correct it; or, if the bounds are meant only for the "
-            "rows that lack a value, give them as columns."
+            f"is {'outside' if rare is outside else 'within'} its bounds {ends}, "
+            "unlike most of its values. Correct it; or, if the bounds are meant only "
+            "for the rows that lack a value, give them as columns."
         )
 
 
@@ -97,9 +98,9 @@ def with_stand_ins(sample: Sample, name: str, family: Family | None = None) -> C
         values[rows] = _middle(lower, upper, reach, family.mean_range)
     if family is not None and (empty := rows & np.isnan(values)).any():
         raise DataError(
-            f"In {sample.row_name(empty)}, the bounds of {name!r} hold no value {what}, "
-            f"which the {family.name} family needs. Correct them, or choose a family "
-            "such as normal or lognormal."
+            f"In {sample.row_name(empty)}, the bounds of {name!r} hold no value "
+            f"{what}, which the {family.name} family needs. Correct them, or choose a "
+            "family such as normal or lognormal."
         )
     return column.with_values(values)
 

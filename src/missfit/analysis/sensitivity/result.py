@@ -159,7 +159,8 @@ class Sensitivity:
             return curve_plot(grids[0], curves, marks, null, titles[0], heading, ax)
         if len(grids) > 2 or len(self._scenarios) > 1:
             raise ModelError(
-                "A plot shows two varied quantities at most, in one order. Hold the rest at one value."
+                "A plot shows two varied quantities at most, in one order. Hold the "
+                "rest at one value."
             )
         surfaces = values.reshape(3, *map(len, grids))
         return contour_plot(
@@ -306,8 +307,8 @@ class Sensitivity:
         names = [] if found is None else list(found.params.index)
         if wanted not in names and (wanted or len(names) != 1):
             raise ModelError(
-                f"{term!r} must give one estimate, and gives: {', '.join(names) or 'none'}. "
-                "Name one, as in 'mean(y[level])'."
+                f"{term!r} must give one estimate, and gives: "
+                f"{', '.join(names) or 'none'}. Name one, as in 'mean(y[level])'."
             )
         return what, wanted or names[0]
 
@@ -330,7 +331,8 @@ class Sensitivity:
             found = self._look_up(what, order, point)
             if found is None:
                 raise NotIdentifiedError(
-                    f"The fit at {number(x)} did not converge, so the tipping point cannot be found. Narrow the grid."
+                    f"The fit at {number(x)} did not converge, so the tipping point "
+                    "cannot be found. Narrow the grid."
                 )
             return float(found._intervals(alpha)[side, found._names.index(name)] - null)
 

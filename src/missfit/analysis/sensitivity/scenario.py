@@ -59,7 +59,8 @@ class Scenario:
         ):
             if not column.seen.all():
                 raise DataError(
-                    f"by={column.name!r} has gaps. Give them a level of their own, or use subset=."
+                    f"by={column.name!r} has gaps. Give them a level of their own, or "
+                    "use subset=."
                 )
         self.scales, self.units = [m[0] for m in measures], [m[1] for m in measures]
         self._bound, self._path = bound, Path(bound, axes, **job.settings)
@@ -89,9 +90,9 @@ class Scenario:
                 for e in job.written
             ):
                 raise ModelError(
-                    f"The model already says how the gaps in {d.variable!r} depend on its "
-                    "value, so it cannot be shifted as well. Use slope=, or remove that "
-                    "missingness equation."
+                    f"The model already says how the gaps in {d.variable!r} depend on "
+                    "its value, so it cannot be shifted as well. Use slope=, or remove "
+                    "that missingness equation."
                 )
             indicator = Indicator.of(Gap.of(d.variable, d.reason), wholly=True)
             terms.append((column_expression(indicator), *filter(None, [d.group])))
@@ -104,7 +105,8 @@ class Scenario:
             applies = bound.applies(bound.position[d.variable])
             if equation is None or not (moved * applies).any():
                 raise DataError(
-                    f"There is no row in which {d.whose}, so nothing to shift. Check the names."
+                    f"There is no row in which {d.whose}, so nothing to shift. Check "
+                    "the names."
                 )
             places = [
                 _place(bound, equation.slots[j].label, term) for j in equation.means
@@ -114,7 +116,8 @@ class Scenario:
             )
             measures.append(shift_scale(equation))
             self.notes.append(
-                f"{d.name} is added to the linear predictor where {d.whose}, in {measures[-1][1]}."
+                f"{d.name} is added to the linear predictor where {d.whose}, in "
+                f"{measures[-1][1]}."
             )
         self._moved = {place for axis in axes for place in axis}
         self._refills = bound.equations[0].variable in shifts
@@ -146,7 +149,8 @@ class Scenario:
         for d, gap, terms in zip(self._departures, gaps, held, strict=True):
             if not any(slot.label == gap for e in bound.equations for slot in e.slots):
                 raise DataError(
-                    f"There is no row in which {d.whose}, so no slope to set. Check the names."
+                    f"There is no row in which {d.whose}, so no slope to set. Check "
+                    "the names."
                 )
             sign = -1 if gap.observed else 1
             axes.append(
@@ -154,7 +158,8 @@ class Scenario:
             )
             measures.append(slope_scale(bound.columns[bound.position[d.variable]]))
             self.notes.append(
-                f"{d.name} is the coefficient of {d.variable!r} in the chance that {d.whose}, in {measures[-1][1]}."
+                f"{d.name} is the coefficient of {d.variable!r} in the chance that "
+                f"{d.whose}, in {measures[-1][1]}."
             )
         return bound, axes, measures
 
@@ -189,7 +194,8 @@ class Scenario:
             ]
         if len(chosen) != 1:
             raise ModelError(
-                f"Say which cause of the gaps in {d.variable!r} the slope is for, with reason=."
+                f"Say which cause of the gaps in {d.variable!r} the slope is for, with "
+                "reason=."
                 + suggestion(d.reason or "", [g.cause for g in gaps if g.cause])
             )
         if model.formulas[k := lefts.index(chosen[0])].at_random:

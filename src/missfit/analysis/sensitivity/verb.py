@@ -94,7 +94,8 @@ def sensitivity(
     )
     if fits > MAX_FITS:
         raise LimitError(
-            f"The grid has {fits:,} points, and the limit is {MAX_FITS:,}. Use fewer values."
+            f"The grid has {fits:,} points, and the limit is {MAX_FITS:,}. Use fewer "
+            "values."
         )
 
     with numerical_work():
@@ -147,7 +148,8 @@ def _in_each_order(model: Model, variable: str, orders: Any) -> dict[str, Model]
     }
     if len(gaps) < 2 or model.causes != "ordered":
         raise ModelError(
-            f"orders= needs two or more ordered causes of {variable!r}. Write an equation for each."
+            f"orders= needs two or more ordered causes of {variable!r}. Write an "
+            "equation for each."
         )
     if orders is True:
         if math.factorial(len(gaps)) > MAX_FITS:

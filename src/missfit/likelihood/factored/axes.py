@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,7 +14,6 @@ from missfit.numerics.arrays import Array, Index
 from missfit.numerics.gaussian import LOG_2PI, Gaps, pairwise_moments
 
 _EDGES = np.array([1.8, 3.8, 7.0, 16.0, 60.0])
-_EVERY_COUNT = 10  # the level at which no count is skipped
 
 
 def span_within(values: Array, bounds: Array) -> tuple[Index, Index]:
@@ -27,12 +26,19 @@ class ListedAxis:
     """A discrete variable. For Sobol points, each value gets a stretch of the line."""
 
     def __init__(
-        self, equation: BoundEquation, support: tuple[Array, Array], observed: Array
+        self,
+        family: Family,
+        support: tuple[Array, Array],
+        observed: Array,
+        bounds: Array,
     ) -> None:
-        family, self._observed = equation.family, observed
-        self._counts = family if isinstance(family, Count) else None
-        if self._counts and equation.bounds:  # a stride could step over a bound
-            support, self._counts = self._counts.strided(observed, _EVERY_COUNT), None
+        self._listing = None
+        if isinstance(family, Count):  # no stride may step over a bound
+            exact = np.fmax.reduce(bounds, axis=None, initial=0)
+            self._listing = partial(
+                family.strided, observed, exact=min(exact, 5 * observed.max())
+            )
+            support = self._listing(0)
         self.values, self.log_weights = values, _ = support
         self._middles = (values[1:] + values[:-1]) / 2
         counts = np.bincount(
@@ -43,8 +49,8 @@ class ListedAxis:
 
     def listing(self, level: int) -> tuple[Array, Array]:
         """The values and their log weights; a higher level skips fewer large counts."""
-        if self._counts:
-            return self._counts.strided(self._observed, level)
+        if self._listing:
+            return self._listing(level)
         return self.values, self.log_weights
 
     def limits(self, bounds: Array) -> Array:
@@ -145,7 +151,12 @@ class Axes:
             self._made[variable] = (
                 SmoothAxis(model, equation, observed)
                 if support is None
-                else ListedAxis(equation, support, observed)
+                else ListedAxis(
+                    equation.family,
+                    support,
+                    observed,
+                    model.values[list(equation.bounds)],
+                )
             )
         return self._made[variable]
 
