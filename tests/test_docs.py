@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import matplotlib.pyplot
 import pytest
 
 from missfit.cli import main
@@ -31,6 +32,7 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
             for line in code.splitlines():
                 assert main(shlex.split(line)[1:]) == 0
 
+    matplotlib.pyplot.close("all")
     assert capsys.readouterr().out
 
 

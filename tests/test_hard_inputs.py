@@ -354,6 +354,7 @@ def test_level_order_is_named_and_never_guessed(gappy):
 
 
 @pytest.mark.parametrize("wild", [9_999, 1e6])
+@pytest.mark.filterwarnings("ignore::missfit.errors.CodeWarning")
 def test_one_wild_value_is_not_separation(table, wild):
     table.loc[table.event.argmax(), "x"] = wild
     fit = mf.fit("event ~ x", table)

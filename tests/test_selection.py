@@ -167,7 +167,8 @@ def test_a_masked_term_is_zero_where_its_variable_is_missing():
         c=table["g"].eq("c"),
         has_g=table["g"].notna(),
     )
-    terms = "observed(positive) + observed(g) + observed(positive):log(positive) + observed(g):g"
+    terms = "observed(positive) + observed(g)"
+    terms += " + observed(positive):log(positive) + observed(g):g"
     fit = mf.fit(f"missing(y) ~ {terms}", table)
     plain = mf.fit("lost ~ has + has_g + part + b + c", by_hand)
 

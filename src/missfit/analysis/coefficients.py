@@ -62,7 +62,7 @@ class FilledEstimates(Estimates):
         self._inherited_warning = failure
 
     def mean(self, variable: str | None = None, by: str | None = None) -> Estimates:
-        """A variable's mean or proportions over all patterns; by default the response's."""
+        """The mean or proportions over all patterns; by default the response's."""
         variable = self._response if variable is None else variable
         with numerical_work():
             names, values, covariance = filled_mean(self._filling, variable, by)

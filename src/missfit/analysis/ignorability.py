@@ -30,7 +30,7 @@ def verdicts(model: BoundModel) -> list[Verdict]:
             found.append(Verdict(name, NOT_APPLICABLE, rows, "none", False, True, why))
         if gaps.any() and sources(name) not in declared:
             what = "coarsened" if bounded[k].any() else "missing"
-            why = f"It has no missingness equation, so it is taken to be {what} at random."
+            why = f"With no equation for them, these are taken as {what} at random."
             found.append(Verdict(name, ANY, model.count(gaps), "MAR", False, True, why))
     return found
 
@@ -105,7 +105,7 @@ def notes_on_gaps(fitted: Fitted, departs: bool) -> list[str]:
 
 
 def foundations(model: BoundModel) -> list[tuple[bool, str]]:
-    """For each free slope on a hidden value: whether it rests on shape alone, and why."""
+    """For each hazard on a hidden value: whether shape alone decides it, and a note."""
     found = []
     for e in (e for e in model.equations if e.source.gap):
         for j, (slot, place) in enumerate(zip(e.slots, e.places, strict=True)):

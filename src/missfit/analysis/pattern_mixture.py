@@ -170,7 +170,7 @@ def pattern_mixture(
 
 
 def _chain_order(job: Job, restriction: Any) -> list[str]:
-    """The variables to regress each on the earlier ones; none to use the model as is."""
+    """The variables to regress on the earlier ones; none to use the model as is."""
     model, written = job.model, job.written
     names = [name for e in written for name in e.variables]
 
@@ -189,7 +189,8 @@ def _chain_order(job: Job, restriction: Any) -> list[str]:
             or not any(values)
         ):
             raise ModelError(
-                "A restriction by a combination names two variables, as in {'y1': 1, 'y2': 0.5}."
+                "A restriction by a combination names two variables, as in "
+                "{'y1': 1, 'y2': 0.5}."
             )
         return sorted(restriction, key=gaps)
     if model.waves:

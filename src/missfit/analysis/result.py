@@ -148,7 +148,7 @@ class Fit(Estimates):
 
     @property
     def boundary(self) -> list[str]:
-        """The parameters whose best value is at a limit. They have no standard errors."""
+        """The parameters whose best value is at a limit, and has no standard error."""
         parameters = self._fitted.model.parameters
         on = self._fitted.curvature.boundary & ~parameters.held
         return [parameters.names[k] for k in parameters.shown if on[k]]

@@ -119,7 +119,7 @@ def contour_plot(
     interval: str,
     ax: Axes | None = None,
 ) -> Axes:
-    """Contours of an estimate, hatched where its limits, surfaces 1 and 2, hold `null`."""
+    """Of surfaces (estimate, low, high): contours, hatched where `null` is inside."""
     ax = ax or _new_axes(7, 5.5)
     estimate, low, high = surfaces.swapaxes(1, 2)
     filled = ax.contourf(*grids, estimate, 12, cmap="cividis")

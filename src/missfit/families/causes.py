@@ -18,7 +18,7 @@ from missfit.numerics.rules import log_sum
 
 @dataclass(frozen=True)
 class Causes(Family):
-    r"""Ordered, $P_k = h_k \prod_{j<k} (1 - h_j)$, or competing, $P_k \propto e^{\eta_k}$."""
+    r"""$P_k = h_k \prod_{j<k} (1 - h_j)$; if competing, $P_k \propto e^{\eta_k}$."""
 
     causes: tuple[str, ...]
     links: tuple[str, ...]

@@ -40,7 +40,7 @@ class Count(Family):
         return self.strided(y, 0)
 
     def strided(self, y: Array, level: int, exact: float = 0) -> tuple[Array, Array]:
-        """Every count to about 40 past `exact`, then strides under a Poisson's deviation.
+        """Every count to 40 past `exact`, then strides under a Poisson's deviation.
 
         The stride grows smoothly, which keeps a smooth sum exact to rounding. Each
         level divides it by three, until every count is listed, and goes twice as far.

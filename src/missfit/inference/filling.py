@@ -28,7 +28,7 @@ from missfit.numerics.arrays import Array, Mask
 
 @dataclass(frozen=True)
 class Filler:
-    """The parameters that fill some rows, and their Jacobian in the sources', stacked."""
+    """The parameters that fill some rows, and their Jacobian in all the sources'."""
 
     rows: Mask
     theta: Array

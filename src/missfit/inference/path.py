@@ -69,7 +69,7 @@ class Path:
         return _Visit(solution, self._moves - follows)
 
     def _guess(self, point: Point) -> Array:
-        """Along the nearest fit's tangent, bent by Hermite's rule where others line up."""
+        """Along the nearest fit's tangent, bent by Hermite's rule through others."""
         scale = np.abs(self._moves).max(axis=0)
         offsets = {known: np.subtract(known, point) for known in self._visits}
         order = sorted(offsets, key=lambda known: np.abs(offsets[known]) @ scale)

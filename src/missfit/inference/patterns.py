@@ -16,7 +16,7 @@ from missfit.numerics.arrays import Mask
 
 
 class Patterns:
-    """`lacks` is (`variables`, rows). A censored or inapplicable value is not lacking."""
+    """`lacks` is (`variables`, rows); censored and inapplicable values are not."""
 
     def __init__(self, model: BoundModel) -> None:
         self.model = model

@@ -221,7 +221,7 @@ class BoundModel:
 
     @cached_property
     def hidden_slopes(self) -> Index:
-        """The free coefficients by which a gap depends on a value that may be missing."""
+        """The free coefficients by which gaps depend on values that may be missing."""
         found = []
         for e in (e for e in self.equations if e.source.gap):
             at_risk = self.columns[e.response].seen

@@ -99,7 +99,7 @@ class Sensitivity:
         """The value nearest 0 at which the term's interval reaches `null`.
 
         It is None if there is none within the grid. With two varied quantities, or
-        several orders, it is a table: the last one's tipping point for each of the rest.
+        several orders, it is a table: the last one's point for each of the rest.
         """
         if not self._varied:
             raise ModelError(
@@ -227,7 +227,7 @@ class Sensitivity:
         return walked or self._estimates(what, order, point)
 
     def _estimates(self, what: Any, order: str, point: Point) -> Estimates | None:
-        """The coefficients, a mean (variable, by) or a function's value; None on failure."""
+        """The coefficients, a mean (variable, by) or a function's value, or None."""
         try:
             with numerical_work():
                 result = self._scenarios[order].at(point)

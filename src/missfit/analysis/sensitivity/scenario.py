@@ -66,7 +66,7 @@ class Scenario:
         self._bound, self._path = bound, Path(bound, axes, **job.settings)
 
     def at(self, point: Point, alone: bool = False) -> Result:
-        """Unless `alone`, the result shares its working with the next, so use it first."""
+        """Unless `alone`, the result is good only until the next is asked for."""
         job = self._job
         bound, solution, likelihood = self._path.at(point, alone)
         fitted = job.fitted(bound, self._design, (solution, likelihood))
@@ -176,7 +176,8 @@ class Scenario:
                 f"{Gap.of(d.variable, label).spelling} ~ mar()" for label in others
             ]
             texts.append(f"{gap.spelling} ~ {right}")
-            order = f" Its other causes are taken to act first, at random: {', '.join(map(repr, others))}."
+            listed = ", ".join(map(repr, others))
+            order = f" The other causes are taken to act first, at random: {listed}."
             self.notes.append(
                 f"The equation {texts[-1]} was added." + (order if others else "")
             )

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import ndtri
 
-from missfit.families import Flexible
+from missfit.families import Family, Flexible
 from missfit.families.counts import Count
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Index
