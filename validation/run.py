@@ -1,4 +1,4 @@
-"""Bias and coverage of `mf.fit` under default settings, as a Markdown table."""
+"""Bias and coverage of missfit's fits under default settings, as a Markdown table."""
 
 import argparse
 import time
@@ -23,7 +23,7 @@ def replicate(name, rows, seed):
     start = time.perf_counter()
     try:
         with warnings.catch_warnings(action="error", category=mf.ConvergenceWarning):
-            fit = mf.fit(scenario.formula, table, control={"progress": False})
+            fit = scenario.fit(scenario.formula, table, control={"progress": False})
     except (mf.MissfitError, mf.ConvergenceWarning):
         return np.full((3, len(scenario.truth)), np.nan), np.nan
     found = fit.tidy().set_index("term").loc[list(scenario.truth)]
