@@ -15,8 +15,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow
+import workloads
 
 Job = Callable[[], Any]
 
@@ -34,10 +36,28 @@ def prepare(job: str, path: str, formula: str = "", family: str = "") -> Job:
         from missfit import read
 
         return lambda: read(path)
-    from missfit import fit
-
     table = pd.read_parquet(path)
-    return lambda: fit(formula, table, family=family)
+    if job == "bfgs":
+        from peers import bfgs
+
+        return lambda: settled(bfgs.fit(table))
+    from missfit import fit, sensitivity
+
+    if job == "fit":
+        return lambda: settled(fit(formula, table, family=family))
+    model, reasons = workloads.SELECTION, {"y2": "cause"}
+    if job == "selection":
+        return lambda: settled(fit(model, table, reasons=reasons)).joint
+    grid = {"slope": np.linspace(*workloads.SLOPES), "reason": "2"}
+    return lambda: (
+        settled(sensitivity(model, table, "y2", reasons=reasons, **grid)).table
+    )
+
+
+def settled(result: Any) -> Any:
+    if not result.converged:
+        raise SystemExit("The fit did not converge, so its time means nothing.")
+    return result
 
 
 def peak_megabytes() -> float:
@@ -65,8 +85,6 @@ def measure(job: Job) -> dict[str, Any]:
     }
     if errors is None:
         return record
-    if not getattr(result, "converged", True):
-        raise SystemExit("The fit did not converge, so its time means nothing.")
     return record | {"params": result.params.to_dict(), "bse": errors.to_dict()}
 
 

@@ -22,7 +22,7 @@ import pandas as pd
 import workloads
 
 HERE = Path(__file__).parent
-NAMES = (*workloads.REGRESSIONS, "read", "import")
+NAMES = (*workloads.REGRESSIONS, "selection", "sensitivity", "read", "import")
 ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"
 )
@@ -143,12 +143,16 @@ def time_peer(
     return Timing(result["seconds"].iloc[0], params=result["estimate"].to_dict())
 
 
-def compare_fits(name: str, folder: Path, options: argparse.Namespace) -> Comparison:
-    workload = workloads.REGRESSIONS[name]
-    table = workload.table(options.seed, options.scale)
+def save(table: pd.DataFrame, folder: Path) -> tuple[Path, Path]:
     csv, parquet = folder / "data.csv", folder / "data.parquet"
     table.to_csv(csv, index=False)
     table.to_parquet(parquet)
+    return csv, parquet
+
+
+def compare_fits(name: str, folder: Path, options: argparse.Namespace) -> Comparison:
+    workload = workloads.REGRESSIONS[name]
+    csv, parquet = save(workload.table(options.seed, options.scale), folder)
     return Comparison(
         measure("fit", parquet, workload.formula, workload.family),
         workload.peer,
@@ -158,6 +162,23 @@ def compare_fits(name: str, folder: Path, options: argparse.Namespace) -> Compar
             *COMMAND_LINE, "fit", csv, workload.formula, "--family", workload.family
         ),
     )
+
+
+def compare_causes(name: str, folder: Path, options: argparse.Namespace) -> Comparison:
+    """The selection model beside BFGS, or its grid of slopes beside one fit of it."""
+    rows = round(workloads.SELECTION_ROWS * options.scale)
+    csv, parquet = save(workloads.two_causes(rows, options.seed), folder)
+    model = (csv, *workloads.SELECTION, "--reasons", "y2=cause")
+    if name == "selection":
+        peer = None if options.no_peers else measure("bfgs", parquet)
+        seconds = process_seconds(*COMMAND_LINE, "fit", *model)
+        return Comparison(measure(name, parquet), "SciPy's BFGS", peer, 20, seconds)
+    peer = None if options.no_peers else Timing(measure("selection", parquet).seconds)
+    slopes = "--slope={}:{}:{}".format(*workloads.SLOPES)
+    seconds = process_seconds(
+        *COMMAND_LINE, name, *model, "--variable", "y2", "--reason", 2, slopes
+    )
+    return Comparison(measure(name, parquet), "one fit", peer, 1 / 6, seconds)
 
 
 def compare_reading(folder: Path, options: argparse.Namespace) -> Comparison:
@@ -226,6 +247,8 @@ def main() -> None:
                 comparison = compare_importing(options)
             elif name == "read":
                 comparison = compare_reading(Path(folder), options)
+            elif name in ("selection", "sensitivity"):
+                comparison = compare_causes(name, Path(folder), options)
             else:
                 comparison = compare_fits(name, Path(folder), options)
         print_row([name, *comparison.cells()])

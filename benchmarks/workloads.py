@@ -1,7 +1,7 @@
 """Seeded data sets on which missfit's speed is measured.
 
-Values are missing at random, and not completely at random. Binary columns hold 0
-and 1, and factors hold the letters a to d.
+Except in `two_causes`, values are missing at random, and not completely at random.
+Binary columns hold 0 and 1, and factors hold the letters a to d.
 """
 
 from __future__ import annotations
@@ -103,6 +103,20 @@ def nonlinear(rows: int = 2_000, seed: int = 1) -> pd.DataFrame:
     return delete_values(table, dict.fromkeys(table.columns[1:], 0.20), rng)
 
 
+def two_causes(rows: int = 100_000, seed: int = 1) -> pd.DataFrame:
+    """Normal y2 on complete y1; 58% is lost through y1, then 14% through y2 itself.
+
+    Model: `SELECTION`, the third design of Morikawa and Kano's simulation. `cause`
+    is 0 where y2 is seen.
+    """
+    rng = np.random.default_rng(seed)
+    y1 = rng.normal(50, 15, rows)
+    y2 = rng.normal(20 + 0.6 * y1, 12)
+    acts = [draw_binary(eta, rng) > 0 for eta in ((53 - y1) / 2, (50 - y2) / 7)]
+    cause = np.select(acts, [1, 2])
+    return pd.DataFrame({"y1": y1, "y2": np.where(cause, np.nan, y2), "cause": cause})
+
+
 def correlated_normals(rows: int, columns: int, rng: np.random.Generator) -> Array:
     """Standard normals with correlation 0.2 + 0.8 * 0.5^|j - k|."""
     lag = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
@@ -188,6 +202,9 @@ class Regression:
 
 MIXED = "y ~ z1 + z2 + b1 + b2 + g + x1 + x2 + b1:x1"
 NONLINEAR = "y ~ x1 + x2 + x3 + x1:x2 + I(x1**2)"
+SELECTION = ("y2 ~ y1", "y1 ~ 1", "missing(y2, '1') ~ y1", "missing(y2, '2') ~ y2")
+SELECTION_ROWS = 100_000
+SLOPES = (-0.2, 0.2, 21)  # of the sensitivity analysis: first, last and how many
 
 # The goals of logistic, skewed, mixed and nonlinear were set against misaem and mdmb.
 # smcfcs stands in for them and is slower, so its ratios flatter missfit.
