@@ -220,9 +220,7 @@ class _Search:
         # The fit's last rule only confirmed the one before.
         self._level = max(level - 1, 0)
         # The last Newton step leaves the information off by about sqrt(decrement / n).
-        tolerance = max(
-            self._control.tolerance, min(1e-8 * len(self._model.rows), 1e-2)
-        )
+        tolerance = max(self._control.tolerance, min(3e-7 * len(self._model.rows), 0.1))
         while True:
             likelihood.adapt(theta, self._level)
             optimum = self._climb(likelihood, theta, None, tolerance, True, _ROUND)

@@ -124,18 +124,7 @@ class Estimates:
         As in R's broom, `exponentiate` changes the estimate and its limits, and
         leaves `std_error` on the scale of the coefficient.
         """
-        estimate, low, high = self._intervals(alpha, exponentiate)
-        return pd.DataFrame(
-            {
-                "term": list(self._names),
-                "estimate": estimate,
-                "std_error": self._errors(),
-                "statistic": self._statistics(),
-                "p_value": self._pvalues(),
-                "conf_low": low,
-                "conf_high": high,
-            }
-        )
+        return pd.DataFrame(self._tidy_columns(alpha, exponentiate))
 
     def summary(self, alpha: float = 0.05, exponentiate: bool = False) -> Summary:
         """The table and notes, for a terminal or a notebook."""
@@ -225,6 +214,18 @@ class Estimates:
     def _sections(self) -> list[tuple[str, list[str]]]:
         """For subclasses: headed lists between the table and the notes."""
         return []
+
+    def _tidy_columns(self, alpha: float, exponentiate: bool = False) -> dict[str, Any]:
+        estimate, low, high = self._intervals(alpha, exponentiate)
+        return {
+            "term": list(self._names),
+            "estimate": estimate,
+            "std_error": self._errors(),
+            "statistic": self._statistics(),
+            "p_value": self._pvalues(),
+            "conf_low": low,
+            "conf_high": high,
+        }
 
     def _series(self, values: Array) -> pd.Series[float]:
         return pd.Series(values, index=list(self._names), dtype=float, copy=True)

@@ -281,12 +281,14 @@ class Sensitivity:
             names, np.full(len(names), np.nan), np.full((len(names),) * 2, np.nan)
         )
         keys = list(itertools.product(self._scenarios, self._points))
-        places = pd.DataFrame([self._place(*key) for key in keys for _ in names])
-        estimates = pd.concat(
-            [found.get(key, failed).tidy(alpha) for key in keys], ignore_index=True
-        )
-        converged = np.repeat([key in found for key in keys], len(names))
-        return pd.concat([places, estimates], axis=1).assign(converged=converged)
+        columns: dict[str, list[Any]] = {}
+        for key in keys:
+            own = {name: [x] * len(names) for name, x in self._place(*key).items()}
+            own |= found.get(key, failed)._tidy_columns(alpha)
+            own["converged"] = [key in found] * len(names)
+            for name, values in own.items():
+                columns.setdefault(name, []).extend(values)
+        return pd.DataFrame(columns)
 
     def _locate(self, term: Quantity) -> tuple[Any, str]:
         """Which set of estimates holds the term, and its name there."""
