@@ -49,6 +49,29 @@ def with_gaps(table, *names, share=0.2, seed=1):
     return table.assign(**{name: table[name].mask(gap) for name, gap in gaps.items()})
 
 
+def hidden_by_value(table, name, slope=1.0, seed=2, of=None):
+    value = table[name] if of is None else of
+    chance = expit(-1 + slope * (value - value.mean()) / value.std())
+    return table.assign(
+        **{
+            name: table[name].mask(
+                np.random.default_rng(seed).random(len(table)) < chance
+            )
+        }
+    )
+
+
+def trial(size=400):
+    table = make_table(size)
+    rng = np.random.default_rng(4)
+    lost = rng.random(size) < expit(table["x"] - 1)
+    why = np.where(lost, rng.choice(["moved", "refused"], size), None)
+    arm = np.where(table["b"] == 1, "drug", "placebo")
+    return table.assign(
+        y=table["y"].mask(lost), event=table["event"].mask(lost), y__reason=why, arm=arm
+    )
+
+
 @pytest.fixture
 def table():
     return make_table()

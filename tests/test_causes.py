@@ -228,6 +228,13 @@ def test_a_cause_recorded_only_beside_values_is_refused():
         mf.fit(model(), table)
 
 
+def test_an_odd_label():
+    table = survey().replace({"y__reason": {"moved": "~5 km, (abroad)"}})
+    equations = [text.replace("moved", "~5 km, (abroad)") for text in model()]
+
+    assert mf.fit(equations, table).llf == pytest.approx(mf.fit(model(), survey()).llf)
+
+
 def test_a_dot_leaves_out_the_reasons():
     assert list(mf.fit("y ~ .", survey()).params.index) == ["Intercept", "x", "z"]
 
@@ -305,7 +312,8 @@ def test_death_ends_the_later_waves():
 
 
 @pytest.mark.parametrize(
-    "label", ["NAP", "Inapplicable", "Legitimate skip", "N/A", "not-applicable."]
+    "label",
+    ["NAP", "Inapplicable", "Legitimate skip", "N/A", "Schedule not-applicable", "NA"],
 )
 def test_look_alikes_of_not_applicable_are_asked_about(label):
     table, applies = smokers(label)
@@ -318,43 +326,3 @@ def test_look_alikes_of_not_applicable_are_asked_about(label):
     assert mf.fit("y ~ x", mf.decode(table, applicable=[label])).llf == pytest.approx(
         mf.fit("y ~ x", table[["y", "x"]]).llf
     )
-
-
-def test_mechanisms_are_ranked_and_nested_ones_tested():
-    table = with_gaps(make_table(), "x", "w")
-    table["y"] = table["y"].mask(
-        np.random.default_rng(5).random(300) < expit(table["z"] - 1)
-    )
-    found = mf.mechanisms(
-        table,
-        {
-            "MCAR1": ["missing(x) ~ 1", "missing(y) ~ 1"],
-            "MCAR2": ["missing(x) ~ 1", "missing(y) ~ observed(x)"],
-            "MAR1": ["missing(x) ~ z", "missing(y) ~ z + observed(x):x"],
-            "MAR2": ["missing(x) ~ z", "missing(y) ~ z + observed(x)"],
-        },
-    )
-    plain = table.assign(no_x=table["x"].isna(), no_y=table["y"].isna())
-    deviance = -2 * sum(mf.fit(f, plain).llf for f in ("no_x ~ z", "no_y ~ z + no_x"))
-    tests = found.tests.set_index(["smaller", "larger"])
-
-    assert found.table.loc["MAR2", "deviance"] == pytest.approx(deviance)
-    assert found.table.loc["MAR2", "bic"] == pytest.approx(deviance + 5 * np.log(300))
-    assert found.table["aic"].is_monotonic_increasing
-    assert set(tests.index) == {
-        ("MCAR1", "MCAR2"),
-        ("MCAR1", "MAR1"),
-        ("MCAR1", "MAR2"),
-        ("MCAR2", "MAR2"),
-    }
-    gain = found.table.loc["MCAR2", "deviance"] - deviance
-    assert tests.loc[("MCAR2", "MAR2"), "p_value"] == pytest.approx(
-        stats.chi2.sf(gain, 2)
-    )
-    assert "cannot establish MAR" in str(found)
-
-
-@pytest.mark.parametrize("other", ["missing(x) ~ 1", "missing(y) ~ x"])
-def test_mechanisms_of_different_things_are_not_compared(gappy, other):
-    with pytest.raises(mf.ModelError, match="cannot be compared"):
-        mf.mechanisms(gappy, ["missing(y) ~ 1", other])

@@ -185,10 +185,14 @@ def test_a_numbered_reason_is_not_taken_for_a_code():
 
 
 def test_look_alikes_change_only_when_declared():
-    data = {"y": [None] * 3, "y__reason": ["NAP", "skipped", "skipped|moved"]}
-    reasons = cells(decode(data, applicable=["Skipped"])["y__reason"])
+    data = {"y": [None] * 3, "y__reason": ["NAP", "valid skip", "valid skip|moved"]}
+    reasons = cells(decode(data, applicable=["Valid Skip"])["y__reason"])
 
-    assert reasons == ["NAP", "skipped" + HIDDEN_MARK, f"skipped{HIDDEN_MARK}|moved"]
+    assert reasons == [
+        "NAP",
+        "valid skip" + HIDDEN_MARK,
+        f"valid skip{HIDDEN_MARK}|moved",
+    ]
     assert not looks_inapplicable(reasons[1])
 
 
@@ -295,14 +299,14 @@ def test_nothing_in_the_bundled_data_is_suspected(name):
 
 def test_the_command_line_takes_codes(write, capsys):
     path = write("age\n34\n41\n-99\n45\nDK\n-1\nS\n")
-    codes = "age=-99:refused, DK:don't know,-1:NAP,S:skipped"
-    options = ["--codes", codes, "--not-applicable", "-1", "--applicable", "skipped"]
+    codes = "age=-99:refused, DK:don't know,-1:NAP,S:NIU"
+    options = ["--codes", codes, "--not-applicable", "-1", "--applicable", "NIU"]
 
     assert main(["fit", str(path), "age ~ 1", "--json", *options]) == 0
 
     result = json.loads(capsys.readouterr().out)
     assert result["params"]["Intercept"] == pytest.approx(40)
-    for label in ("refused", "don't know", NOT_APPLICABLE, "skipped" + HIDDEN_MARK):
+    for label in ("refused", "don't know", NOT_APPLICABLE, "NIU" + HIDDEN_MARK):
         assert f"{label!r} (1 cell)" in " ".join(result["notes"])
 
 

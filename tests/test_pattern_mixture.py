@@ -87,7 +87,7 @@ def test_shifts_by_arm_and_by_variable():
     )
 
 
-@pytest.mark.parametrize("formula", ["y ~ x + g", "event ~ x + b"])
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ 0 + g", "event ~ x + b"])
 def test_borrowing_from_all_available_is_the_ignorable_fit(gappy, formula):
     found, fit = mf.pattern_mixture(formula, gappy, "ACMV"), mf.fit(formula, gappy)
 

@@ -4,25 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from brute import check_maximum, line, linear
-from conftest import make_table, with_gaps
+from conftest import hidden_by_value, make_table, with_gaps
 from scipy import stats
 from scipy.special import expit, ndtr
 
 import missfit as mf
 
 GRID, WEIGHTS = line(-12, 12)
-
-
-def hidden_by_value(table, name, slope=1.0, seed=2, of=None):
-    value = table[name] if of is None else of
-    chance = expit(-1 + slope * (value - value.mean()) / value.std())
-    return table.assign(
-        **{
-            name: table[name].mask(
-                np.random.default_rng(seed).random(len(table)) < chance
-            )
-        }
-    )
 
 
 def column(table, name):
@@ -322,42 +310,6 @@ def test_a_fit_simulates_its_own_gaps():
     again = mf.fit(fit.model, fit.simulate(seed=1))
 
     assert (abs(again.joint.params - fit.joint.params) / fit.joint.bse).max() < 4
-
-
-def test_no_predictor_left_out_is_said_plainly():
-    fit = mf.fit(["y ~ x", "missing(y) ~ y + x"], hidden_by_value(make_table(), "y", 2))
-    spare = mf.fit(["y ~ x", "missing(y) ~ y"], hidden_by_value(make_table(), "y", 2))
-
-    assert "WARNING: The answer rests only on the assumed distribution" in str(fit)
-    assert any("profile('missing(y)~y')" in note for note in fit.notes)
-    assert "rests only" not in str(spare)
-
-
-def test_singular_information_is_refused():
-    table = hidden_by_value(make_table(), "event")
-
-    with pytest.raises(mf.NotIdentifiedError, match=r"singular.*mf\.sensitivity"):
-        mf.fit(["event ~ b", "missing(event) ~ event * b"], table)
-
-
-@pytest.mark.parametrize("name", ["y", "event"])
-def test_a_slope_that_runs_to_infinity_is_a_boundary(name):
-    table = make_table(400)
-    lost = (
-        table["y"] > 0.8 if name == "y" else (table["event"] == 1) & (table["x"] > 0.3)
-    )
-    table[name] = table[name].mask(lost)
-    with pytest.warns(mf.ConvergenceWarning, match="boundary"):
-        fit = mf.fit([f"{name} ~ x", f"missing({name}) ~ {name}"], table)
-    profile = fit.profile(f"missing({name})~{name}")
-
-    assert not fit.converged
-    assert f"missing({name})~{name}" in fit.boundary
-    assert fit.joint.bse.isna().all()
-    assert fit.mean().bse.isna().all()
-    assert "n/a" in str(fit)
-    assert np.isinf(profile.conf_int()).sum() == 1
-    assert profile.lower * profile.upper > 0
 
 
 def test_the_slope_has_a_profile_and_a_likelihood_ratio_test():

@@ -1,14 +1,12 @@
 """Shifts, slopes, orders and tipping points, against closed forms and plain refits."""
 
-import json
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from brute import check_maximum, line, linear
-from conftest import make_table, with_gaps
+from conftest import make_table, trial, with_gaps
 from scipy import stats
 from scipy.special import expit, logit
 
@@ -17,17 +15,6 @@ import missfit as mf
 
 def rows(result, term):
     return result.table[result.table["term"] == term]
-
-
-def trial(size=400):
-    table = make_table(size)
-    rng = np.random.default_rng(4)
-    lost = rng.random(size) < expit(table["x"] - 1)
-    why = np.where(lost, rng.choice(["moved", "refused"], size), None)
-    arm = np.where(table["b"] == 1, "drug", "placebo")
-    return table.assign(
-        y=table["y"].mask(lost), event=table["event"].mask(lost), y__reason=why, arm=arm
-    )
 
 
 @pytest.mark.parametrize("kind", ["shift", "slope"])
@@ -287,7 +274,7 @@ def test_two_at_once_give_a_boundary_and_contours():
 
     assert len(rows(found, "Intercept")) == 25
     assert len(edge) > 1
-    for point in edge.to_numpy():
+    for point in edge.iloc[:, :2].to_numpy():
         assert abs(found.at(*point).conf_int().iloc[1]).min() < 1e-6
     assert "Hatched" in found.plot().get_title()
     plt.close("all")
@@ -337,86 +324,82 @@ def test_bad_requests_are_refused(model, variable, keywords, message):
         mf.sensitivity(model, trial(), variable, **keywords)
 
 
-@pytest.fixture
-def file(tmp_path):
-    table = trial()
-    codes = table["y__reason"].map({"moved": -8, "refused": -9})
-    table[["x", "arm"]].assign(y=table["y"].fillna(codes)).to_csv(
-        tmp_path / "trial.csv", index=False
+@pytest.mark.parametrize("family", ["normal", "lognormal", "binomial"])
+def test_an_auxiliary_does_not_pull_a_shift_back(family):
+    full = make_table()
+    y = {
+        "normal": full["y"],
+        "lognormal": np.exp(full["y"] / 2),
+        "binomial": full["event"],
+    }[family]
+    table = with_gaps(full.assign(y=y, a=y + 0.4 * full["w"]), "y")
+    found = mf.sensitivity(
+        "y ~ x", table, "y", shift=[1e-9, 1], auxiliary="a", family=family
     )
-    return [tmp_path / "trial.csv", "y ~ x", "--codes", "y=-8:moved,-9:refused"]
-
-
-def test_the_command_gives_the_librarys_numbers(run, file, tmp_path):
-    found = mf.sensitivity("y ~ x", trial(), "y", shift=[-6, -3, 0], reason="refused")
-    options = ["--variable", "y", "--reason", "refused", "--shift", "-6:0:3"]
-    record = json.loads(run("sensitivity", *file, *options, "--json").out)
-    shown = run(
-        "sensitivity",
-        *file,
-        *options,
-        "--term",
-        "mean(y)",
-        "--plot",
-        tmp_path / "a.svg",
+    before, after = (
+        found.at(shift).mean().params.iloc[0] * 300 - table["y"].sum()
+        for shift in (1e-9, 1)
     )
+    lost = table[table["y"].isna()]
 
-    pd.testing.assert_frame_equal(pd.DataFrame(record["table"]), found.table)
-    assert record["tipping_points"]["x"] == pytest.approx(found.tipping_point("x"))
-    assert (shown.status, shown.err) == (0, "")
-    assert "mean(y)" in shown.out
-    assert "<svg" in (tmp_path / "a.svg").read_text()
-
-
-def test_the_command_varies_arms(run, file):
-    options = [
-        "--by",
-        "arm",
-        "--slope",
-        "drug=-1,0",
-        "--slope",
-        "placebo=0,1",
-        "--json",
-    ]
-    record = json.loads(run("sensitivity", *file[:2], "y", *file[2:], *options).out)
-
-    assert len(record["table"]) == 8
-    assert set(record["tipping_points"]["x"][0]) == {"slope[drug]", "slope[placebo]"}
+    if family == "binomial":
+        p = found.at(0).joint.params
+        odds = (
+            linear(p, "y", x=lost["x"])
+            + p["a~y"]
+            * (lost["a"] - linear(p, "a", x=lost["x"]) - p["a~y"] / 2)
+            / p["sigma(a)"] ** 2
+        )
+        assert after == pytest.approx(expit(odds + 1).sum())
+    else:
+        assert after == pytest.approx(
+            before + len(lost) if family == "normal" else before * np.e, rel=1e-5
+        )
 
 
-def test_the_fit_command_takes_causes_and_bounds(run, file):
-    causes = ["missing(y, 'moved') ~ x", "missing(y, 'refused') ~ y"]
-    options = [
-        "--causes",
-        "competing",
-        "--bounds",
-        "y=-20,",
-        "--waves",
-        "x,y",
-        "--json",
-    ]
-    record = json.loads(run("fit", *file[:2], *causes, *file[2:], *options).out)
-    undeclared = run("fit", *file[:2])
+def test_the_mean_at_no_shift_is_the_fits():
+    fit = mf.fit("y ~ x + arm", trial()).mean()
+    means = mf.sensitivity("y ~ x + arm", trial(), "y", shift=[0, 1e-9]).means()
 
-    assert record["llf"] == pytest.approx(
-        mf.fit(["y ~ x", *causes], trial(), causes="competing").llf, abs=1e-4
-    )
-    assert "looks like a code" in undeclared.err
+    assert means["std_error"].to_numpy() == pytest.approx(fit.bse.iloc[0])
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ([], "--variable"),
-        (["--variable", "y", "--shift", "1:2"], "FROM:TO:COUNT"),
-        (["--variable", "y", "--plot", "a.csv"], ".png"),
-        (["--variable", "y", "--term", "w"], "not a coefficient"),
-        (["--variable", "y", "--bounds", "y=0,1"], "'y' is"),
-        (["--variable", "y", "--codes", "x=-7:NAP", "--reasons", "y=why"], "no column"),
-    ],
+    ("hazard", "held"), [("I(y - x) + z", "I(y - x)"), ("y + y:z", "y")]
 )
-def test_the_command_refuses_in_one_sentence(run, file, options, message):
-    found = run("sensitivity", *file, *options)
+def test_a_slope_keeps_the_rest_of_its_hazard(hazard, held):
+    model, name = ["y ~ x + z", f"missing(y) ~ {hazard}"], f"missing(y)~{held}"
+    found = mf.sensitivity(model, trial(), "y", slope=0.5, fixed={name: 9})
+    fit = mf.fit(model, trial(), fixed={name: 0.5})
 
-    assert (found.status, found.out) == (2, "")
-    assert message in found.err
+    assert found.table["estimate"].to_numpy() == pytest.approx(
+        fit.params.to_numpy(), abs=1e-5
+    )
+    assert any("place of the fixed" in note for note in found.notes)
+
+
+def test_slopes_tied_across_waves_move_together():
+    table = trial().assign(
+        last=lambda t: t["heavy"].where(t["y"].notna() & (t["w"] < 1))
+    )
+    model = ["last ~ y", "y ~ x", "missing(y) ~ y + x", "missing(last) ~ last + y"]
+    tied = ["missing(y)~y", "missing(last)~last"]
+    found = mf.sensitivity(
+        model, table, "last", slope=0.7, waves=["y", "last"], equal=[tied]
+    )
+    fit = mf.fit(model, table, waves=["y", "last"], fixed=dict.fromkeys(tied, 0.7))
+
+    assert found.table["estimate"].to_numpy() == pytest.approx(
+        fit.params.to_numpy(), abs=1e-5
+    )
+    assert f"bears on {table['last'].isna().sum()} gaps" in found.notes[0]
+
+
+def test_only_arms_with_gaps_are_varied():
+    table = trial().assign(y=lambda t: t["y"].fillna(t["heavy"].where(t["g"] == "a")))
+
+    assert list(
+        mf.sensitivity("y ~ x", table, "y", by="g", subset="g != 'c'").grids
+    ) == ["shift[b]"]
+    with pytest.raises(mf.DataError, match="no row in which"):
+        mf.sensitivity("y ~ x", table, "y", by="g", shift={"a": [0, 1]})

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from missfit.analysis.ignorability import notes_on_gaps
-from missfit.inference.estimate import QUADRATURE_GOAL
+from missfit.inference.estimate import QUADRATURE_GOAL, value_goal
 from missfit.inference.expectation import limits_for
 from missfit.inference.fitted import Fitted
 from missfit.model.bound import BoundEquation, BoundModel
@@ -87,7 +87,8 @@ def notes_on(
         notes.append(note)
     notes += fitted.curvature.notes
     notes += _notes_on_design(fitted)
-    rough = solution.integration_error > QUADRATURE_GOAL or solution.value_error > 0.01
+    rough = solution.integration_error > QUADRATURE_GOAL
+    rough |= solution.value_error > max(0.01, value_goal(model))
     if solution.sampled or rough:
         notes.append(
             f"Integrals are by {'Sobol points' if solution.sampled else 'quadrature'}; "

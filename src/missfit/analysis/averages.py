@@ -169,9 +169,7 @@ def filled_mean(filling: Filling, variable: str, by: str | None) -> Found:
 def marginal_effects(fitted: Fitted) -> Found:
     """Each predictor's effect on the mean response, averaged over completed rows."""
     model, analysis = fitted.model, fitted.model.equations[0]
-    weights = model.weights * model.applies(analysis.response)
-    weights /= weights.sum()
-    done: dict[tuple[str, float | None, float], Array] = {}
+    done: dict[tuple[str, str, float | None, float], Array] = {}
 
     def average(name: str, level: float | None, step: float) -> Array:
         """The mean response, then its gradient, with one variable set or raised."""
@@ -182,7 +180,12 @@ def marginal_effects(fitted: Fitted) -> Found:
                 name: own + step if level is None else np.full_like(own, level)
             }
 
-        key = name if step or level is not None else "", level, step
+        # A variable that counts only where it is observed is averaged over those rows.
+        masked = "" if name in analysis.source.predictors else name
+        weights = model.weights * model.applies(analysis.response)
+        weights *= model.columns[model.position[name]].seen if masked else 1
+        weights /= weights.sum()
+        key = masked, name if step or level is not None else "", level, step
         if key not in done:
             found = Expectation(fitted, model.values, Probe(analysis, change))
             done[key] = np.column_stack(
@@ -195,7 +198,7 @@ def marginal_effects(fitted: Fitted) -> Found:
     in_terms = (
         n for term in analysis.source.formula.terms for f in term for n in f.names
     )
-    for name in dict.fromkeys(in_terms):
+    for name in (n for n in dict.fromkeys(in_terms) if not isinstance(n, Indicator)):
         for label, contrast in _contrasts(model, model.columns[model.position[name]]):
             names += [f"{label} on P({x})" for x in outcomes] if outcomes else [label]
             effects.append(

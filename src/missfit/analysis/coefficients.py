@@ -43,7 +43,7 @@ class FilledEstimates(Estimates):
     ) -> None:
         first, self._filling = analysis.equations[0], filling
         self._response = first.variable
-        failure = next(filter(None, (s.failure for s in filling.sources)), None)
+        failure = next(filter(None, (s.failure for s in filling.sources.fits)), None)
         self.converged = failure is None
         self.nobs = filling.model.count(np.ones(len(filling.model.rows), dtype=bool))
         theta, covariance = regress_filled(filling, analysis, start, curved)
@@ -53,7 +53,7 @@ class FilledEstimates(Estimates):
             names,
             values[own],
             self._trusted(jacobian[own] @ covariance @ jacobian[own].T),
-            df=filling.weakest.df,
+            df=filling.sources.weakest.df,
             notes=list(dict.fromkeys([*notes, *filter(None, [failure])])),
             title=str(first.source.formula),
             terms=terms,
@@ -70,7 +70,7 @@ class FilledEstimates(Estimates):
             names,
             values,
             self._trusted(covariance),
-            df=self._filling.weakest.df,
+            df=self._filling.sources.weakest.df,
             notes=self.notes,
             title=f"Population mean of {variable}",
         )
@@ -78,5 +78,5 @@ class FilledEstimates(Estimates):
         return result
 
     def _trusted(self, covariance: Array) -> Array:
-        failed = any(source.curvature.failure for source in self._filling.sources)
+        failed = any(source.curvature.failure for source in self._filling.sources.fits)
         return np.full_like(covariance, np.nan) if failed else covariance

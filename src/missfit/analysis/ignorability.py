@@ -12,7 +12,7 @@ from missfit.display.text import number
 from missfit.inference.fitted import Fitted
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.causes import ANY, Verdict
-from missfit.model.derived import sources
+from missfit.model.derived import Indicator, sources
 
 
 def verdicts(model: BoundModel) -> list[Verdict]:
@@ -91,6 +91,7 @@ def notes_on_gaps(fitted: Fitted, departs: bool) -> list[str]:
                 f"Values of {model.columns[k].name!r} known only to lie within bounds: "
                 f"{model.count(rows)}."
             )
+    notes += _notes_on_terms(model)
     notes += [note for _, note in foundations(model)]
     if lower := fitted.solution.lower:
         falls = ", ".join(
@@ -153,12 +154,53 @@ def foundations(model: BoundModel) -> list[tuple[bool, str]]:
 
 
 def _neighbours(model: BoundModel, variable: int) -> list[str]:
-    """The variables that say something of this one, apart from why it is missing."""
+    """The variables that say something of this one in the rows that lack it."""
+    lacking = np.isnan(model.values[variable])
 
     def involves(e: BoundEquation) -> bool:
-        return not e.source.gap and (variable == e.response or variable in e.parents)
+        shown = variable in e.parents and model.columns[e.response].seen[lacking].any()
+        return not e.source.gap and bool(variable == e.response or shown)
 
     members = (
         k for e in model.equations if involves(e) for k in (*e.parents, e.response)
     )
     return [model.columns[k].name for k in members if k != variable]
+
+
+def _notes_on_terms(model: BoundModel) -> list[str]:
+    """Assumptions that a term makes, and that are easily overlooked."""
+    data = [e for e in model.equations if not e.source.gap]
+    written = {
+        name
+        for e in data
+        if e.source.origin != "covariate"
+        for name in e.source.variables
+    }
+    hazards = (e for e in model.equations if e.source.gap)
+    only = dict.fromkeys(
+        n
+        for e in hazards
+        for n in e.source.predictors
+        if n not in written and not isinstance(n, Indicator)
+    )
+    notes = []
+    if only and not model.equations[0].source.gap:
+        notes.append(
+            "Used only to explain gaps, and so taken to say nothing more of "
+            f"{model.equations[0].variable!r}: {', '.join(map(repr, only))}. If one "
+            "does, add it as an auxiliary."
+        )
+    masked = {
+        name
+        for e in data
+        for k in e.mean_features
+        for name in model.features.items[k].masked
+    }
+    for k in sorted(model.position[name] for name in masked):
+        if hidden := model.count(np.isnan(model.values[k]) & model.applies(k)):
+            notes.append(
+                f"{hidden} hidden values of {model.columns[k].name!r} count as 0 in "
+                "its observed() terms. That can bias the other coefficients, even if "
+                "they are missing completely at random."
+            )
+    return notes

@@ -23,6 +23,7 @@ from missfit.model.expression import suggestion
 from missfit.model.formula import Term
 from missfit.model.reading import read_columns
 from missfit.model.rows import CASES
+from missfit.model.sample import Sample
 from missfit.model.spec import OPTIONS, Equation, Model, as_model, check_choice
 
 _SAMPLING = ("subset", "weights", "cluster", "strata")
@@ -80,19 +81,23 @@ class Job:
     def written(self) -> list[Equation]:
         return self.model.written(self.table.names)
 
+    def sample(
+        self, written: Sequence[Equation] = (), also: Sequence[str] = ()
+    ) -> tuple[Sample, SurveyDesign | None]:
+        """The model's variables, and `also` these, in the rows asked for."""
+        columns = read_columns(self.model, written or self.written, self.table, also)
+        return select(self.table, columns, **self.sampling)
+
     def bind(
         self,
         written: Sequence[Equation] = (),
         shifts: Mapping[str, Sequence[Term]] | None = None,
+        also: Sequence[str] = (),
     ) -> tuple[BoundModel, SurveyDesign | None]:
-        """The model, or these equations in its place, on the rows asked for."""
-        written, shifts = written or self.written, shifts or {}
-        also = [
-            n for terms in shifts.values() for t in terms for f in t for n in f.names
-        ]
-        columns = read_columns(self.model, written, self.table, also)
-        sample, design = select(self.table, columns, **self.sampling)
-        bound = bind(self.model, written, sample, self.cases, shifts)
+        """The model, or these equations in its place; the rest are as in `bind`."""
+        written = written or self.written
+        sample, design = self.sample(written, also)
+        bound = bind(self.model, written, sample, self.cases, shifts or {}, also)
         for suspicion in bound.suspicions:
             warnings.warn(suspicion, CodeWarning, stacklevel=3)
         return bound, design

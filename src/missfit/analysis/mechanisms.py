@@ -174,19 +174,22 @@ def mechanisms(
 
 def _check_comparable(models: Mapping[str, BoundModel]) -> None:
     def described(model: BoundModel) -> set[Any]:
-        return {
-            e.variable for e in model.equations if not e.source.gap
-        } | modelled_gaps(model)
+        """Its gaps, its variables, and the terms of its automatic equations."""
+        own = [e.source for e in model.equations if not e.source.gap]
+        names = {e.variable if e.origin == "written" else str(e.formula) for e in own}
+        return names | modelled_gaps(model)
 
     (name, first), *others = models.items()
     for other, model in others:
         if described(model) != described(first) or not np.array_equal(
             model.rows, first.rows
         ):
-            lefts = (", ".join(e.variable for e in m.equations) for m in (first, model))
+            lefts = (
+                "; ".join(str(e.source.formula) for e in m.equations)
+                for m in (first, model)
+            )
             raise ModelError(
-                f"{name!r} models {next(lefts)} and {other!r} models {next(lefts)}, or "
-                "they use different rows, so their likelihoods cannot be compared. "
-                "Model the same gaps in each, and write an incomplete predictor as "
-                "observed(x):x."
+                f"{name!r} ({next(lefts)}) and {other!r} ({next(lefts)}) describe "
+                "different data, so their likelihoods cannot be compared. Model the "
+                "same gaps in each, and write an incomplete predictor as observed(x):x."
             )

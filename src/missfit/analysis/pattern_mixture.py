@@ -20,7 +20,7 @@ from missfit.analysis.sensitivity.verb import modelled_name
 from missfit.data.table import Table
 from missfit.display.text import number
 from missfit.errors import ConvergenceWarning, DataError, ModelError
-from missfit.inference.filling import Filler, Filling
+from missfit.inference.filling import Filling
 from missfit.inference.patterns import Patterns
 from missfit.inference.restrictions import borrowing, through_combination
 from missfit.inference.start import starting_values
@@ -142,7 +142,7 @@ def pattern_mixture(
             ]
         filling = _shifted(job, filling, patterns, groups, shift, by, level, notes)
         notes += [*job.table.notes, *bound.notes, *bound.suspicions]
-        for source in filling.sources:
+        for source in filling.sources.fits:
             notes += [
                 *source.curvature.notes,
                 *(n for _, n in ignorability.foundations(source.model)),
@@ -152,7 +152,7 @@ def pattern_mixture(
             "part."
             for e in bound.equations
             if e.source.gap
-            and all(s.model.parameters.held[e.span].all() for s in filling.sources)
+            and all(s.model.parameters.held[e.span].all() for s in filling.sources.fits)
         ]
         first = analysis.equations[0]
         linear = all(
@@ -325,7 +325,7 @@ def _shifted(
     notes: list[str],
 ) -> Filling:
     """With each shift added to the intercept, in the rows that borrow its variable."""
-    model, fillers = filling.model, list(filling.fillers)
+    model = filling.model
     incomplete = [model.columns[k].name for k in patterns.variables]
     arms = (
         {"": np.ones(len(model.rows), dtype=bool)}
@@ -361,29 +361,13 @@ def _shifted(
                     f"No pattern or set borrows {name!r}, so there is nothing to "
                     "shift. Check the name, and sets=."
                 )
-            equation, move = (
-                model.equation_of[model.position[name]],
-                np.zeros(len(fillers[0].theta)),
-            )
-            move[equation.cuts] = -float(amount)
-            for j, weight in enumerate(
-                [] if equation.family.n_cuts else level_weights(equation, level)
-            ):
-                move[equation.places[j].start] = weight * float(amount) / equation.scale
+            equation = model.equation_of[model.position[name]]
             rows = borrowers & arms[arm if by is None else match("shift", arm, arms)]
-            parts = [
-                (f, own, step)
-                for f in fillers
-                for own, step in ((f.rows & rows, move), (f.rows & ~rows, 0))
-            ]
-            fillers = [
-                Filler(own, f.theta + step, f.jacobian)
-                for f, own, step in parts
-                if own.any()
-            ]
+            weights = level_weights(equation, level)
+            filling = filling.shifted(equation, rows, float(amount), weights)
             where = "" if by is None else f" where {by} is {arm}"
             notes.append(
                 f"The borrowed {name!r} is shifted by {number(float(amount))}{where}, "
-                f"in {shift_scale(equation)[1]}."
+                f"in {shift_scale(equation).unit}."
             )
-    return replace(filling, fillers=fillers)
+    return filling

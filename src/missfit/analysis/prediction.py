@@ -177,7 +177,7 @@ def _read_variable(specified: Model, known: Column, new: Table) -> list[Column]:
         raise inapplicable_predictor(name, sample.row_name(absent[name]))
     if bound_names(name)[0] in sample.columns:
         check_bounds(sample, name, {})
-    plain = not isinstance(name, Derived) and name not in specified.bounds
+    plain = not isinstance(name, Derived) and bound_names(name)[0] not in sample.columns
     return [new.column_like(known)] if plain else list(sample.columns.values())
 
 

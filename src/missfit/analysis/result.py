@@ -227,7 +227,8 @@ class Fit(Estimates):
     def simulate(self, seed: int | None = None) -> Any:
         """A table drawn from the fit, at the data's complete predictors.
 
-        It has the gaps of the causes that were modelled, and no others.
+        It has the gaps of the causes that were modelled and of fixed limits of
+        censoring, and no others.
         """
         model = self._fitted.model
         with numerical_work():

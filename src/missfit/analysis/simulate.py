@@ -130,6 +130,16 @@ def simulate_fitted(
     ]
     columns = {str(c.name): c.with_values(named[c.name]).to_pandas() for c in shown}
     frame = gaps.applied(pd.DataFrame(columns, index[rows]), [c.name for c in shown])
+    for e in (
+        e for e in model.equations if e.bounds and e.variable in specified.bounds
+    ):
+        low, high = specified.bounds[e.variable]
+        if not (isinstance(low, str) or isinstance(high, str)):  # a fixed limit censors
+            drawn = frame[str(e.variable)]
+            within = drawn.between(
+                -np.inf if low is None else low, np.inf if high is None else high
+            )
+            frame[str(e.variable)] = drawn.mask(within)
     for k, absent in model.inapplicable.items():
         name = model.columns[k].name
         reason = specified.reasons.get(name, sources(name)[0] + SUFFIX)

@@ -194,8 +194,13 @@ def _read_text(
         own_gaps = isinstance(missing, Mapping) and name in missing
         if not own_gaps and types.get(name) != "text":
             # Among reasons, N/A is an answer: blanking it would get the value imputed.
+            # A bare NA is how R writes a blank.
             usual = tokens.get(name, cells.PROGRAM_GAPS)
-            tokens[name] = [token for token in usual if not looks_inapplicable(token)]
+            tokens[name] = [
+                token
+                for token in usual
+                if token == "NA" or not looks_inapplicable(token)
+            ]
     types = {**dict.fromkeys(reasons, "text"), **types}
     options = cells.CellOptions(layout.sep, decimal, tokens, types)
 

@@ -12,12 +12,10 @@ NOT_APPLICABLE = "not applicable"
 HIDDEN_MARK = " (a value exists)"
 
 _LOOK_ALIKE = re.compile(
-    r"(item |question )?("
-    r"nap|n ?/ ?a|n\.a\.?|niu|not in universe|out of (scope|universe)|iap"
-    r"|(in|non|non |not )app(l|lic|licable)?\.?|(does not|doesn.t|did not) apply"
-    r"|((legitimate|legit|valid|logical|appropriate|planned|routed) )?skip(ped)?"
-    r"|not relevant|(not |in)eligible"
-    r")(\W.*)?"
+    r"^(nap|n ?/? ?a|n\.a|niu|iap)\b"
+    r"|\b(in|non ?|not )app(l|lic|licable)?\b|\b(does not|doesn.t|did not) apply"
+    r"|\b(legitimate|legit|valid|logical|appropriate|routed) skip"
+    r"|\b(not in|out of) (scope|universe)|\bnot relevant|^(not |in)eligible"
 )
 
 
@@ -35,4 +33,4 @@ def looks_inapplicable(label: str) -> bool:
     """Whether the label may mean "not applicable", without being that."""
     key = reason_key(label)
     settled = key == NOT_APPLICABLE or key.endswith(HIDDEN_MARK)
-    return not settled and bool(_LOOK_ALIKE.fullmatch(key.replace("-", " ")))
+    return not settled and bool(_LOOK_ALIKE.search(key.replace("-", " ")))

@@ -15,6 +15,7 @@ from missfit.numerics.arrays import Array, Mask
 # A linear predictor whose standard error is this large is on its way to infinity.
 _UNBOUNDED_ERROR = 300.0
 _FAR = 5.0  # a hazard's linear predictor on its way to infinity has passed this
+_IDLE_ERROR = 30.0  # of the intercept of such a hazard
 _STEP_LIKE = 25.0  # in log odds for each standard deviation
 # The least share of the complete-data information that must remain, in any direction.
 _LEAST_OBSERVED = 1e-6
@@ -39,13 +40,19 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     held: list[Array] = [np.eye(size)[:, unknown]]
     steep = _steep_slopes(model, solution)
     for equation in model.equations:
-        directions = _unbounded_directions(model, equation, solution)
+        idle = _idle_causes(model, equation, solution)
+        directions = np.hstack(
+            [
+                _unbounded_directions(model, equation, solution),
+                *(np.eye(size)[:, equation.places[slot]] for slot in idle),
+            ]
+        )
         if not directions.shape[1]:
             continue
         held.append(directions)
         affected = _involved(model, directions)
         unknown = unknown | affected
-        for slot in _idle_causes(model, equation, solution.theta):
+        for slot in idle:
             affected[equation.places[slot]] = False
             notes.append(
                 f"The hazard {equation.slots[slot].label} is on the boundary: the best "
@@ -111,6 +118,11 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
             remedy = (
                 "Leave a predictor out of the missingness equation, record the causes, "
                 "or set the slope, with fixed= or mf.sensitivity."
+            )
+        elif any(e.bounds and moving[e.span].any() for e in model.equations):
+            remedy = (
+                "Merge a group that is censored in every row, or fix sigma if all the "
+                "bounds are at one threshold."
             )
         raise NotIdentifiedError(
             f"The data cannot determine {names}: the information is singular, because "
@@ -180,33 +192,43 @@ def _steep_slopes(model: BoundModel, solution: Solution) -> Mask:
     sizes = np.abs(solution.theta)
     steep[model.hidden_slopes] = sizes[model.hidden_slopes] > _STEP_LIKE
     if steep.any() and not solution.escaped:
-        basis = model.parameters.space.directions(np.empty((len(sizes), 0)))
-        inverse = np.linalg.pinv(basis.T @ solution.totals.information @ basis)
         # The step's width, 1 / slope, is as many errors from 0 as the slope is.
-        steep &= sizes**2 < 3**2 * np.abs((basis @ inverse * basis).sum(axis=1))
+        steep &= sizes**2 < 3**2 * _variances(model, solution)
     return steep
 
 
 def _yardstick(model: BoundModel, complete: Array) -> Array:
-    """Complete data would also show the causes, which adds about this information."""
-    complete = complete.copy()
-    for e in (e for e in model.equations if e.source.hazards):
+    """Complete data would also show causes and censored values: add about as much."""
+    complete, bounded = complete.copy(), model.bounded(model.values)
+    for e in model.equations:
+        rows = (
+            model.columns[e.response].seen if e.source.hazards else bounded[e.response]
+        )
         own = np.arange(e.span.start, e.span.stop)
-        complete[own, own] += 0.01 * model.weights[model.columns[e.response].seen].sum()
+        complete[own, own] += 0.01 * model.weights[rows].sum()
     return complete
 
 
-def _idle_causes(model: BoundModel, equation: BoundEquation, theta: Array) -> list[int]:
-    """The slots of the hazards that are 0 in every row."""
-    gap = equation.source.gap
-    if gap is None:
-        return []
-    features, sign = np.nan_to_num(model.observed_features), -1 if gap.observed else 1
-    slots = (
-        theta[p] @ features[own]
-        for own, p in zip(equation.features, equation.places, strict=True)
-    )
-    return [j for j, slot in enumerate(slots) if (sign * slot).max() < -_FAR]
+def _idle_causes(
+    model: BoundModel, equation: BoundEquation, solution: Solution
+) -> list[int]:
+    """The slots of the hazards that cannot be told from 0 in any row."""
+    gap, idle = equation.source.gap, []
+    for j, (own, place) in enumerate(
+        zip(equation.features, equation.places, strict=True) if gap else ()
+    ):
+        slot = solution.theta[place] @ np.nan_to_num(model.observed_features[own])
+        if (-slot if gap and gap.observed else slot).max() < -_FAR:
+            idle += [j] * bool(
+                _variances(model, solution)[place.start] > _IDLE_ERROR**2
+            )
+    return idle
+
+
+def _variances(model: BoundModel, solution: Solution) -> Array:
+    basis = model.parameters.space.directions(np.empty((len(solution.theta), 0)))
+    values, vectors = np.linalg.eigh(basis.T @ solution.totals.information @ basis)
+    return np.asarray(np.square(basis @ vectors) @ (1 / np.maximum(abs(values), 1e-12)))
 
 
 def _involved(model: BoundModel, directions: Array, share: float = 1e-3) -> Mask:

@@ -143,6 +143,11 @@ def follow(
     return search.run(likelihood, nearest_allowed(model, start), like)
 
 
+def value_goal(model: BoundModel) -> float:
+    """How far a finer rule may still move the log-likelihood."""
+    return max(3e-7 * len(model.rows), 2e-4)
+
+
 class _Escape(Exception):
     def __init__(self, optimum: Optimum) -> None:
         self.optimum = optimum
@@ -243,7 +248,7 @@ class _Search:
             likelihood.adapt(optimum.theta, 0)
             optimum = self._climb(likelihood, optimum.theta, None, rough, False, _ROUND)
         error = shift = np.nan
-        least_shift = 1e-7 * max(len(self._model.rows), 2e3)
+        least_shift = value_goal(self._model)
         for turn in itertools.count():
             # After a long move the nodes may only be stale: lay the same rule anew.
             finer = not (error > _STALE and turn < _MAX_TURNS)

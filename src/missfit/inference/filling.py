@@ -10,13 +10,14 @@ are part of the variance.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from missfit.errors import NotIdentifiedError
+from missfit.families import Gamma, Lognormal
 from missfit.families.regression import fit_regressions
 from missfit.inference.fitted import Fitted
 from missfit.likelihood import Completions
@@ -36,45 +37,125 @@ class Filler:
 
 
 @dataclass(frozen=True)
+class Sources:
+    """The fits that the fillers come from, stacked, in their free directions."""
+
+    fits: Sequence[Fitted]
+    # Whether two fits share rows and equations, so that their errors are correlated.
+    overlapping: bool = False
+
+    @property
+    def weakest(self) -> Fitted:
+        """The fit with the fewest degrees of freedom."""
+        return min(self.fits, key=lambda fit: fit.df)
+
+    @cached_property
+    def basis(self) -> Array:
+        return np.asarray(block_diag(*(fit.curvature.basis for fit in self.fits)))
+
+    @cached_property
+    def inverse(self) -> Array:
+        inverses = block_diag(*(fit.curvature.inverse for fit in self.fits))
+        return np.asarray(self.basis.T @ inverses @ self.basis)
+
+    @cached_property
+    def scores(self) -> Array:
+        parts = []
+        for fit in self.fits:
+            basis = fit.curvature.basis
+            parts.append(np.zeros((basis.shape[1], len(fit.adding))))
+            for units in fit.likelihood.units(fit.theta):
+                parts[-1][:, units.rows] = basis.T @ units.scores
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def variance(self, own: Array, gradient: Array) -> Array:
+        """Of estimates with each row's `own` effect and this gradient in the fits."""
+        judge, carried = self.weakest, gradient @ self.basis
+        if judge.robust or self.overlapping:
+            return judge.spread(own + carried @ self.inverse @ self.scores)
+        # The part that the scores explain takes its variance from the model, as in a
+        # fit; so with nothing shifted, these are that fit's standard errors.
+        slopes = (self._projection @ own.T)[: len(self.scores)].T
+        carried += slopes @ np.linalg.pinv(self.inverse, hermitian=True)
+        through = judge.correction * carried @ self.inverse @ carried.T
+        return np.asarray(through + judge.direct_variance(own - slopes @ self.scores))
+
+    @cached_property
+    def _projection(self) -> Array:
+        """Least squares on the scores, and on the terms to which they are unrelated."""
+        model = self.weakest.model
+        given = model.observed_features[model.given_features]
+        design = np.concatenate([self.scores, given])
+        weighted = design * model.weights
+        return np.asarray(
+            np.linalg.pinv(weighted @ design.T, 1e-12, hermitian=True) @ weighted
+        )
+
+
+@dataclass(frozen=True)
 class Filling:
-    """How to fill every row of `model`, from the fits that are its `sources`."""
+    """How to fill every row of `model`."""
 
     model: BoundModel
-    sources: Sequence[Fitted]
+    sources: Sources
     fillers: Sequence[Filler]
-    # Whether two sources share rows and equations, so that their errors are correlated.
-    overlapping: bool = False
 
     @staticmethod
     def of(fitted: Fitted) -> Filling:
         everyone = np.ones(len(fitted.adding), dtype=bool)
         filler = Filler(everyone, fitted.theta, np.eye(len(fitted.theta)))
-        return Filling(fitted.model, [fitted], [filler])
+        return Filling(fitted.model, Sources([fitted]), [filler])
 
-    @property
-    def weakest(self) -> Fitted:
-        """The source with the fewest degrees of freedom."""
-        return min(self.sources, key=lambda source: source.df)
+    def shifted(
+        self,
+        equation: BoundEquation,
+        rows: Mask,
+        amount: float,
+        weights: Sequence[float],
+    ) -> Filling:
+        """With `amount` times `weights` added to the linear predictors in some rows."""
+        matrix, move = _shift(self.model, equation, amount, weights)
+        fillers = []
+        for f in self.fillers:
+            moved = Filler(f.rows & rows, matrix @ f.theta + move, matrix @ f.jacobian)
+            fillers += [moved, replace(f, rows=f.rows & ~rows)]
+        return replace(self, fillers=[f for f in fillers if f.rows.any()])
 
-    @cached_property
-    def basis(self) -> Array:
-        return np.asarray(block_diag(*(s.curvature.basis for s in self.sources)))
 
-    @cached_property
-    def inverse(self) -> Array:
-        inverses = block_diag(*(s.curvature.inverse for s in self.sources))
-        return np.asarray(self.basis.T @ inverses @ self.basis)
+def _shift(
+    model: BoundModel, equation: BoundEquation, amount: float, weights: Sequence[float]
+) -> tuple[Array, Array]:
+    """The affine map of the parameters that shifts a variable.
 
-    @cached_property
-    def scores(self) -> Array:
-        """Each row's, in the sources' free directions."""
-        parts = []
-        for source in self.sources:
-            basis = source.curvature.basis
-            parts.append(np.zeros((basis.shape[1], len(source.adding))))
-            for units in source.likelihood.units(source.theta):
-                parts[-1][:, units.rows] = basis.T @ units.scores
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    Auxiliaries would pull a measurement back, so they are made to see it unshifted.
+    Under a canonical link, as for categories and counts, they do not pull.
+    """
+    size = len(model.parameters.names)
+    matrix, move = np.eye(size), np.zeros(size)
+
+    def intercept(e: BoundEquation, slot: int) -> tuple[slice | int, int]:
+        return (e.cuts, -1) if e.family.n_cuts else (e.places[slot].start, 1)
+
+    for slot, weight in enumerate(weights):
+        where, sign = intercept(equation, slot)
+        move[where] = sign * weight * amount / equation.scale
+    if not (
+        equation.family.standardised or isinstance(equation.family, Gamma | Lognormal)
+    ):
+        return matrix, move
+    times, plus = (
+        (1.0, -amount) if equation.family.standardised else (np.exp(-amount), 0.0)
+    )
+    features = model.features
+    for e in (e for e in model.equations if e.source.origin == "auxiliary"):
+        for slot in e.means:
+            where, sign = intercept(e, slot)
+            for place, k in enumerate(e.features[slot], e.places[slot].start):
+                if features.items[k].plain == equation.variable:
+                    matrix[place, place] = times
+                    change = (times - 1) * features.centre[k] + plus
+                    matrix[where, place] = sign * change / features.scale[k]
+    return matrix, move
 
 
 class Filled:
@@ -127,29 +208,16 @@ class Filled:
 
     def covariance(self, influences: Array) -> Array:
         """Of estimates on which each completion has these direct effects, (Q, M)."""
-        filling, weights = self._filling, self._filling.model.weights
         means = np.array(
             [np.bincount(self._owner, u * self._shares) for u in influences],
             dtype=float,
         )
-        carried = self._through_parameters(influences, means) @ filling.basis
-        own, scores, judge = means[:, self._unit], filling.scores, filling.weakest
-        if judge.robust or filling.overlapping:
-            return judge.spread(own + carried @ filling.inverse @ scores)
-        # The part that the scores explain takes its variance from the model, as in a
-        # fit; so with nothing shifted, these are that fit's standard errors.
-        weighted = scores * weights
-        slopes = np.linalg.lstsq(weighted @ scores.T, weighted @ own.T, rcond=1e-12)[
-            0
-        ].T
-        carried += slopes @ np.linalg.pinv(filling.inverse, hermitian=True)
-        own -= slopes @ scores
-        variance = carried @ filling.inverse @ carried.T + (own * weights) @ own.T
-        return np.asarray(variance * judge.correction)
+        gradient = self._through_parameters(influences, means)
+        return self._filling.sources.variance(means[:, self._unit], gradient)
 
     def _through_parameters(self, influences: Array, means: Array) -> Array:
         """G: how the sum of expected influences moves with the sources' parameters."""
-        total = np.zeros((len(influences), len(self._filling.basis)))
+        total = np.zeros((len(influences), len(self._filling.sources.basis)))
         for filler, span in self._spans:
             centred = influences[:, span] - means[:, self._owner[span]]
             centred *= self.weights[span]

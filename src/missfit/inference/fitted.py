@@ -83,14 +83,12 @@ class Fitted:
         `direct` (Q, rows) is each case's own effect on them, beside that through the
         parameters, as in an average over the sample.
         """
-        inverse, weights = self.curvature.inverse, self.model.weights
+        inverse = self.curvature.inverse
         if not self.robust:
             gradient = gradient * self._inflation
             variance = gradient @ inverse @ gradient.T
             if direct is not None:
-                rows = weights.sum()
-                small = rows / (rows - 1) if np.isfinite(self.df) else 1
-                variance += small * (direct * weights) @ direct.T
+                variance += self.direct_variance(direct)
             return np.asarray(variance)
         carried = gradient @ inverse
 
@@ -100,6 +98,13 @@ class Fitted:
                 yield carried @ units.scores + own, units.rows
 
         return self._spread(influences())
+
+    def direct_variance(self, direct: Array) -> Array:
+        """What each row's own effect (Q, rows) adds, where errors are not robust."""
+        rows = self.model.weights.sum()
+        return self.spread(direct) * float(
+            rows / (rows - 1) if np.isfinite(self.df) else 1
+        )
 
     def spread(self, influences: Array) -> Array:
         """The variance of the weighted sum of the rows' `influences`, (Q, rows)."""

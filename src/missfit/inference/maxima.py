@@ -6,6 +6,7 @@ thousand rows find the peaks; each distinct one is then climbed on all rows.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +15,10 @@ import numpy as np
 from missfit.errors import NotIdentifiedError
 from missfit.inference.estimate import Control, Solution, estimate
 from missfit.inference.start import nearest_allowed, starting_values
-from missfit.likelihood import Completions, Likelihood
+from missfit.likelihood import ROUGH, Completions, Likelihood
 from missfit.likelihood.factored.likelihood import FactoredLikelihood, row_keys
 from missfit.model.bound import BoundModel
-from missfit.numerics.arrays import Array
+from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Optimum, Space, Totals, maximise
 
 START = 2.0  # in log odds for each standard deviation of the values seen
@@ -56,7 +57,7 @@ def highest(
     return replace(peaks[0], lower=tuple(peaks[1:])), found[0][1]
 
 
-def _differ(first: Solution | Optimum, second: Solution | Optimum) -> bool:
+def _differ(first: Solution, second: Solution) -> bool:
     move = first.theta - second.theta
     distance = max(abs(move @ end.totals.information @ move) for end in (first, second))
     return bool(distance > 0.1)
@@ -68,44 +69,72 @@ class _Scout:
         rows = np.arange(len(model.weights))
         self._is_partial = len(rows) > 2 * _ROWS
         if self._is_partial:  # a choice that does not depend on the rows' order
-            order = np.lexsort([model.weights, row_keys(model, model.values)])
+            order = np.argsort(row_keys(model, model.values) + 1e-9 * model.weights)
             rows = order[:: len(rows) // _ROWS]
-        some = Completions(model.values[:, rows], model.weights[rows])
         self._likelihood = FactoredLikelihood(
-            model, some, condition=not control.general
+            model,
+            Completions(model.values[:, rows], model.weights[rows]),
+            condition=not control.general,
         )
-        self._centre = starting_values(model)
+        self._centre = starting_values(model, rows)
 
     def starts(self) -> list[Array]:
         """A point near each peak, from every slope up, every one down, and flips."""
         model, slopes = self._model, self._slopes
-        sides = [self._with_slopes(self._centre, sign * START) for sign in (1, -1)]
-        peaks = [self._climb(side, model.parameters.space, 1e-3) for side in sides]
+        sides = [self._held(self._centre, slopes, sign * START) for sign in (1, -1)]
+        peaks: list[Optimum] = []
+        for side in sides:
+            self._explore(side, peaks)
+        # Where causes are not told apart, the others' slopes have two signs as well.
+        mixed = [
+            k
+            for e in model.equations
+            if e.source.hazards
+            for place in e.places
+            for k in range(place.start + 1, place.stop)
+            if k not in slopes and not model.parameters.held[k]
+        ]
+        flips = [(side, k) for k in mixed[:_MAX_FLIPS] for side in sides]
         for slope in slopes[:_MAX_FLIPS] if len(slopes) > 1 else ():
-            best = max(peaks, key=lambda peak: peak.totals.value).theta
-            flipped = best.copy()
-            flipped[slope] = -np.copysign(START, best[slope])
-            if nearest_allowed(model, flipped)[slope] * best[slope] < 0:  # not if tied
-                side = self._with_slopes(best, flipped[slopes])
-                peaks.append(self._climb(side, model.parameters.space, 1e-3))
-        distinct: list[Optimum] = []
-        for peak in peaks:
-            if all(_differ(peak, other) for other in distinct):
-                distinct.append(peak)
-        if len(distinct) == 1 and self._is_partial and not self._is_clear(distinct[0]):
+            flips.append((max(peaks, key=lambda peak: peak.totals.value).theta, slope))
+        for theta, k in flips:
+            flipped, held = theta.copy(), np.union1d(slopes, [k])
+            flipped[k] = -np.copysign(START, theta[k])
+            if nearest_allowed(model, flipped)[k] * theta[k] <= 0:  # not if it is tied
+                self._explore(self._held(theta, held, flipped[held]), peaks)
+        if len(peaks) == 1 and self._is_partial and not self._is_clear(peaks[0]):
             return sides  # all the rows may show two peaks where these show one
-        return [peak.theta for peak in distinct]
+        return [peak.theta for peak in peaks]
 
-    def _with_slopes(self, theta: Array, slopes: Array | float) -> Array:
-        """The other parameters, suited to these slopes."""
+    def _explore(self, theta: Array, peaks: list[Optimum]) -> None:
+        """Add the peak above `theta`, unless the climb comes to one that is known."""
+
+        def is_known(at: Array) -> bool:
+            moves = ((at - peak.theta, peak.curvature) for peak in peaks)
+            return any(
+                abs(move @ curve @ move) < 0.5 and abs(move).max() < 0.2
+                for move, curve in moves
+            )
+
+        found = self._climb(theta, self._model.parameters.space, 1e-2, is_known)
+        if not is_known(found.theta):
+            peaks.append(found)
+
+    def _held(self, theta: Array, which: Index, values: Array | float) -> Array:
+        """The other parameters, roughly suited to these values."""
         theta, free = theta.copy(), np.ones(len(theta), dtype=bool)
-        theta[self._slopes], free[self._slopes] = slopes, False
+        theta[which], free[which] = values, False
         theta = nearest_allowed(self._model, theta)
-        return self._climb(
-            theta, self._model.parameters.freeing(free, theta).space, 3
-        ).theta
+        space = self._model.parameters.freeing(free, theta).space
+        return self._climb(theta, space, 3, lambda _: False).theta
 
-    def _climb(self, theta: Array, space: Space, tolerance: float) -> Optimum:
+    def _climb(
+        self,
+        theta: Array,
+        space: Space,
+        tolerance: float,
+        halt: Callable[[Array], bool],
+    ) -> Optimum:
         def objective(at: Array, order: int) -> Totals:
             pull, size = _RIDGE * (self._centre - at), len(at) * (order > 1)
             ridge = _RIDGE * np.eye(size)
@@ -113,14 +142,19 @@ class _Scout:
             return penalty + self._likelihood.totals(at, order)
 
         for _ in range(4):
-            self._likelihood.adapt(theta, 0)
+            self._likelihood.adapt(theta, ROUGH)
             found = maximise(
-                objective, theta, space, tolerance=tolerance, max_iterations=15
+                objective,
+                theta,
+                space,
+                tolerance=tolerance,
+                max_iterations=15,
+                halt=halt,
             )
             theta = found.theta
-            if found.converged or not found.iterations:
+            if found.converged or not found.iterations or halt(theta):
                 break
-        return replace(found, totals=replace(found.totals, information=found.curvature))
+        return found
 
     def _is_clear(self, peak: Optimum) -> bool:
         basis = self._model.parameters.space.directions(np.empty((len(peak.theta), 0)))

@@ -17,6 +17,7 @@ from missfit.inference.fitted import Fitted
 from missfit.inference.hypotheses import Test
 from missfit.inference.profile import restricted
 from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.derived import Gap
 from missfit.model.parameters import Parameters
 from missfit.model.terms import Values
 from missfit.numerics.arrays import Array
@@ -118,7 +119,17 @@ def _held_to(large: BoundModel, small: BoundModel) -> Parameters | None:
             and not other.constrained[narrow.span].any()
         ):
             continue
-        wide = within.get(narrow.variable)
+        wide, sign = within.get(narrow.variable), 1
+        if (
+            wide is None
+            and (lost := narrow.source.gap)
+            and narrow.family.ratio != "hazard ratio"
+        ):
+            # Under a symmetric link, missing(y) and observed(y) differ only in sign.
+            wide, sign = (
+                within.get(Gap.of(lost.variable, lost.cause, not lost.observed)),
+                -1,
+            )
         if wide is None or (wide.family, wide.family.n_cuts) != (
             narrow.family,
             narrow.family.n_cuts,
@@ -130,6 +141,7 @@ def _held_to(large: BoundModel, small: BoundModel) -> Parameters | None:
             return None
         for j in range(len(wide.slots)):
             blocks.append(_predictors(((large, wide), (small, narrow)), j, values))
+            blocks[-1][:, len(own.names) :] *= sign
     left, right = np.split(np.vstack(blocks), [len(own.names)], axis=1)
 
     outer, inner = (

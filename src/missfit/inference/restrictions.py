@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from missfit.errors import ModelError, NotIdentifiedError
-from missfit.inference.filling import Filler, Filling
+from missfit.inference.filling import Filler, Filling, Sources
 from missfit.inference.fitted import Fitted
 from missfit.inference.patterns import Patterns
 from missfit.inference.start import starting_values
@@ -137,7 +137,9 @@ def through_combination(
             f"No distribution of {names[1]!r} fits this combination: {names[0]!r} "
             f"varies too little where it is missing. Give {names[1]!r} less weight."
         )
-    return Filling(model, sources, [Filler(gaps, among_gaps(stacked), jacobian)])
+    return Filling(
+        model, Sources(sources), [Filler(gaps, among_gaps(stacked), jacobian)]
+    )
 
 
 def _informed(model: BoundModel, rows: Mask, gaps_too: bool) -> list[int]:
@@ -176,7 +178,7 @@ def _filling(model: BoundModel, loans: Sequence[Loan], fit: Fitter) -> Filling:
             theta[span] = sources[k].theta[span]
             jacobian[span, k * size : (k + 1) * size] = np.eye(size)[span]
         fillers.append(Filler(rows, theta, jacobian))
-    return Filling(model, sources, fillers, overlapping)
+    return Filling(model, Sources(sources, overlapping), fillers)
 
 
 def _to_fit(model: BoundModel, rows: Mask, wanted: Collection[int]) -> Collection[int]:
@@ -201,12 +203,12 @@ def _among(
         moving[equation.span] = True
         lending = rows & model.columns[equation.response].seen
         coefficients = equation.slots[0].coefficients
-        own = [
-            f
-            for f, c in zip(equation.features[0], coefficients, strict=True)
-            if f and c.known is None
-        ]
-        alike = next(dependent_sets(model.observed_features[own][:, lending]), None)
+        own = equation.features[0][[c.known is None for c in coefficients]]
+        design = model.observed_features[own][:, lending]
+        constant = equation.family.n_cuts > 0 or coefficients[0].known is None
+        if not constant:  # the terms as they are, not centred
+            design += (model.features.centre / model.features.scale)[own, None]
+        alike = next(dependent_sets(design[own > 0], constant), None)
         if model.count(lending) <= len(coefficients) or alike is not None:
             raise NotIdentifiedError(
                 f"The {model.count(lending)} rows that must lend the equation "

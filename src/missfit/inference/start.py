@@ -8,14 +8,15 @@ import numpy as np
 
 from missfit.families.regression import Regression, fit_regressions
 from missfit.model.bound import BoundEquation, BoundModel
-from missfit.numerics.arrays import Array
+from missfit.numerics.arrays import Array, Index
 from missfit.numerics.gaussian import pairwise_moments
 
 # Enough to keep a separated coefficient where the likelihood can still move it.
 _RIDGE = 0.02
 
 
-def starting_values(model: BoundModel) -> Array:
+def starting_values(model: BoundModel, rows: Index | None = None) -> Array:
+    """With `rows`, missingness equations start from those alone."""
     parameters = model.parameters
     theta: Array = np.zeros(len(parameters.names))
     plain, regressions = [], []
@@ -24,7 +25,7 @@ def starting_values(model: BoundModel) -> Array:
         if equation.is_plain_normal and free:
             plain.append(equation)
         else:
-            regressions.append(_available_cases(model, equation, theta))
+            regressions.append(_available_cases(model, equation, theta, rows))
     if plain:
         _from_moments(model, plain, theta)
     theta = nearest_allowed(model, theta)
@@ -47,7 +48,7 @@ def nearest_allowed(model: BoundModel, theta: Array) -> Array:
 
 
 def _available_cases(
-    model: BoundModel, equation: BoundEquation, theta: Array
+    model: BoundModel, equation: BoundEquation, theta: Array, some: Index | None
 ) -> tuple[Regression, Array]:
     """The equation on its complete rows or, if too few, with means in its gaps.
 
@@ -61,6 +62,8 @@ def _available_cases(
         enough = len(np.unique(column.values[whole])) == len(column.distinct)
     enough = enough and not equation.source.gap
     rows = np.flatnonzero(whole if enough else column.seen)
+    if equation.source.gap and some is not None and column.seen[some].any():
+        rows = some[column.seen[some]]
     weights = model.weights[rows]
     if enough and equation.family.n_cuts and not equation.family.categorical:
         # Flexible cut points need every row; the incomplete ones count little.

@@ -11,6 +11,8 @@ import numpy as np
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Totals
 
+ROUGH = -1  # the level of rules that serve only to find a maximum
+
 
 @dataclass(frozen=True)
 class Units:

@@ -8,19 +8,26 @@ from dataclasses import replace
 import numpy as np
 
 from missfit.data.sentinels import suspected_codes
-from missfit.data.table import level_label
+from missfit.data.table import Column, level_label
 from missfit.errors import ModelError
 from missfit.model import checks, rows
 from missfit.model.binder import Binder
 from missfit.model.bound import BoundModel
 from missfit.model.causes import Mechanisms, check_waves, indicator_column
 from missfit.model.chain import Chain
-from missfit.model.coarse import bound_names, censoring, check_bounds, with_stand_ins
+from missfit.model.coarse import (
+    bound_columns,
+    bound_names,
+    censoring,
+    check_bounds,
+    with_stand_ins,
+)
 from missfit.model.derived import Indicator
 from missfit.model.expression import Derived, squeezed
 from missfit.model.formula import Term
 from missfit.model.sample import Sample
 from missfit.model.spec import Equation, Model
+from missfit.numerics.arrays import Mask
 from missfit.numerics.rank import dependent_sets
 
 
@@ -30,24 +37,32 @@ def bind(
     sample: Sample,
     cases: str,
     shifts: Mapping[str, Sequence[Term]],
+    also: Sequence[str],
 ) -> BoundModel:
-    """`shifts` are held terms for variables' equations, written or automatic."""
+    """Gaps in the keys of `shifts` matter, and their equations get its held terms.
+
+    `also` names further columns to keep.
+    """
     notes: list[str] = []
     model.check_family_names(list(sample.columns))
-    analysed = list(dict.fromkeys(name for e in written for name in e.variables))
-    moved = [n for terms in shifts.values() for t in terms for f in t for n in f.names]
-    sample = _usable_rows(model, written, sample, analysed, shifts, notes)
-    indicators = (n for n in (*analysed, *moved) if isinstance(n, Indicator))
+    mentioned = list(dict.fromkeys(name for e in written for name in e.variables))
+    sample = _usable_rows(model, written, sample, mentioned, shifts, notes)
+    indicators = (n for n in (*mentioned, *also) if isinstance(n, Indicator))
     sample = sample.having(indicator_column(name, sample) for name in indicators)
+    inapplicable = rows.not_applicable(model, sample)
 
     rough = _with_stand_ins(sample)
-    checks.check_columns(rough, analysed)
+    checks.check_columns(rough, mentioned)
+    # An auxiliary stays one when a missingness equation uses it.
+    own = {name for e in written if not e.gap for name in e.variables}
+    analysed = [n for n in mentioned if n in own or n not in model.auxiliary]
     auxiliary = _useful_auxiliaries(model, rough, analysed, notes)
-    used = {name: rough.columns[name] for name in (*analysed, *auxiliary)}
+    auxiliary, marks = _with_applicability(auxiliary, inapplicable)
+    sample, rough = sample.having(marks), rough.having(marks)
+    used = {name: rough.columns[name] for name in (*mentioned, *auxiliary)}
     coarse = {n: bounds for n in used if (bounds := censoring(sample, n)) is not None}
-    inapplicable = rows.not_applicable(model, sample)
-    chain = Chain(model, written, used, sample.counts, coarse, inapplicable)
-    equations = [_shifted(e, shifts) for e in chain.equations(auxiliary)]
+    chain = Chain(model, written, used, sample.counts, auxiliary, coarse, inapplicable)
+    equations = [_shifted(e, shifts) for e in chain.equations()]
     for name in set(model.family) & set(used) - {e.variable for e in equations}:
         notes.append(f"{name!r} has no equation, so its family was not used.")
     if cases != "all":
@@ -62,12 +77,12 @@ def bind(
     sample = rows.check_applicable(
         equations, sample.having(mechanisms.columns), inapplicable
     )
-    names = [*used, *moved, *(e.variable for e in equations)]
+    names = [*used, *also, *(e.variable for e in equations)]
     names += [e.known for e in equations if e.known]
-    names += [
-        n for e in equations for n in bound_names(e.variable) if n in sample.columns
-    ]
-    sample = replace(sample, columns={name: sample.columns[name] for name in names})
+    columns = {name: sample.columns[name] for name in names}
+    for name in (e.variable for e in equations):
+        columns |= {c.name: c for c in bound_columns(sample, name, notes)}
+    sample = replace(sample, columns=columns)
     notes += _unused_levels(sample)
     gone = set(map(squeezed, mechanisms.dropped))
     fixed = {
@@ -116,6 +131,21 @@ def _usable_rows(
 
 def _with_stand_ins(sample: Sample) -> Sample:
     return sample.having(with_stand_ins(sample, name) for name in sample.columns)
+
+
+def _with_applicability(
+    auxiliary: Sequence[str], inapplicable: Mapping[str, Mask]
+) -> tuple[list[str], list[Column]]:
+    """Whether an auxiliary applies is one too: to leave that out would bias the fit."""
+    partial = [name for name in auxiliary if name in inapplicable]
+    marks: dict[bytes, Column] = {}
+    for name in partial:
+        mark = Column(f"{name} applies", 1.0 * ~inapplicable[name])
+        marks.setdefault(mark.values.tobytes(), mark)
+    whole = [name for name in auxiliary if name not in partial]
+    return [*whole, *(mark.name for mark in marks.values()), *partial], list(
+        marks.values()
+    )
 
 
 def _shifted(equation: Equation, shifts: Mapping[str, Sequence[Term]]) -> Equation:

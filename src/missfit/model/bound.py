@@ -15,6 +15,7 @@ from missfit.families.censored import Censored
 from missfit.families.designs import Constant, Dense, Design
 from missfit.families.regression import Regression
 from missfit.model.causes import Verdict
+from missfit.model.derived import Indicator
 from missfit.model.formula import Formula
 from missfit.model.parameters import Parameters
 from missfit.model.sample import count_cases
@@ -231,6 +232,14 @@ class BoundModel:
                 own = enumerate(slot.coefficients, place.start)
                 found += [k for k, c in own if hidden & c.feature.variables]
         return np.array([k for k in found if not self.parameters.held[k]], np.intp)
+
+    @cached_property
+    def given_features(self) -> list[int]:
+        """Those of the complete predictors that the model conditions on."""
+        drawn = {e.variable for e in self.equations}
+        drawn |= {c.name for c in self.columns if isinstance(c.name, Indicator)}
+        items = enumerate(self.features.items)
+        return [k for k, item in items if drawn.isdisjoint(item.variables)]
 
     def applies(self, variable: int) -> Mask:
         """The rows in which the variable has a value, seen or hidden."""

@@ -39,6 +39,7 @@ class Chain:
         written: Sequence[Equation],
         columns: Mapping[str, Column],
         counts: Array | None,
+        auxiliary: Sequence[str],
         coarse: Mapping[str, Array],
         inapplicable: Collection[str],
     ) -> None:
@@ -46,7 +47,9 @@ class Chain:
         formulas = [formula for e in written for formula in e.formulas]
         self._factors = [factor for formula in formulas for factor in formula.factors]
         self._as_category = categories_in(self._factors)
-        predictors = dict.fromkeys(name for e in written for name in e.predictors)
+        used = dict.fromkeys(name for e in written for name in e.predictors)
+        predictors = [name for name in used if name not in auxiliary]
+        self._auxiliary = auxiliary
         self._coarse, self._inapplicable = coarse, inapplicable
         self._incomplete = [
             name
@@ -71,7 +74,7 @@ class Chain:
             for e in written
         }
 
-    def equations(self, auxiliary: Sequence[str]) -> list[Equation]:
+    def equations(self) -> list[Equation]:
         """The written equations, then the covariates', then the auxiliaries'."""
         families = {name: self._family(name) for name in self._incomplete}
         order = sorted(self._incomplete, key=lambda name: _rank(families[name]))
@@ -79,9 +82,14 @@ class Chain:
             if name not in self._equations:
                 earlier = [v for v in order[:k] if v not in self._inapplicable]
                 self._add_covariate(name, families[name], earlier)
-        for name in auxiliary:
+        for name in self._auxiliary:
             modelled = (v for v, e in self._equations.items() if not e.gap)
-            given = [v for v in modelled if v not in self._complete]
+            given = [
+                v
+                for v in modelled
+                if v not in self._complete
+                and not (v in self._inapplicable and v in self._auxiliary)
+            ]
             terms = self._complete_terms + self._terms_of(given, name)
             terms = [t for t in terms if self._descendants(name).isdisjoint(_names(t))]
             formula = Formula(column_expression(name), tuple(terms))

@@ -26,16 +26,32 @@ def bound_names(variable: str) -> tuple[str, str]:
 def censoring(sample: Sample, name: str) -> Array | None:
     """The bounds (2, rows) that say something of a value, if any do.
 
-    A range that holds every value seen is only the variable's own, as 0 to 100 is for
-    a score, and a gap within it is wholly missing.
+    A range that holds all that is known of every row is only the variable's own, as 0
+    to 100 is for a score, and a gap within it is wholly missing. To count the range's
+    probability in those rows alone would bias the fit.
     """
     if bound_names(name)[0] not in sample.columns:
         return None
     bounds = np.array([sample.columns[n].values for n in bound_names(name)])
-    exact = sample.columns[name].distinct
-    if len(exact) > 1:
-        bounds[:, ~((bounds[0] > exact[0]) | (bounds[1] < exact[-1]))] = np.nan
+    rows, exact = ~np.isnan(bounds).all(axis=0), sample.columns[name].observed
+    lower, upper = np.where(np.isnan(bounds), [[-np.inf], [np.inf]], bounds)
+    least = min(lower[rows].min(initial=np.inf), exact.min(initial=np.inf))
+    most = max(upper[rows].max(initial=-np.inf), exact.max(initial=-np.inf))
+    bounds[:, (lower <= least) & (upper >= most)] = np.nan
     return None if np.isnan(bounds).all() else bounds
+
+
+def bound_columns(sample: Sample, name: str, notes: list[str]) -> list[Column]:
+    """The lower and upper bounds that enter the likelihood, if any do."""
+    names, bounds = bound_names(name), censoring(sample, name)
+    if names[0] in sample.columns:
+        given = sample.columns[names[0]].seen | sample.columns[names[1]].seen
+        if ranges := sample.count(given & ~known(sample, name)):
+            notes.append(
+                f"Gaps in {name!r} whose bounds hold every value known, and which are "
+                f"so fitted as wholly missing: {ranges}."
+            )
+    return [] if bounds is None else list(map(Column, names, bounds))
 
 
 def known(sample: Sample, name: str) -> Mask:

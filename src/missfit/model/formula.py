@@ -143,7 +143,8 @@ def parse(text: str, others: tuple[str, ...] | None = None) -> Formula:
 
     # formulaic would take a column named `1` for the intercept, so it sees aliases.
     plain = QUOTED.sub(lambda m: m[0] if m[1] is None else alias(m[1]), text)
-    left, _, right = (side.strip() for side in plain.partition("~"))
+    tilde = QUOTED.sub(lambda m: "_" * len(m[0]), plain).find("~")
+    left, right = plain[: max(tilde, 0)].strip(), plain[tilde + 1 :].strip()
     if not left or not right:
         raise ModelError(f"{text!r} is not an equation. Write it as 'y ~ x + z'.")
     formula = _with_left(restore(left), text)

@@ -53,7 +53,7 @@ def read_variables(
         ends = name.ends if isinstance(name, Interval) else model.bounds.get(name)
         if name in table.names and not set(sources(name)) & set(table.names):
             columns[name] = table.column(name)  # from `simulate`
-        elif ends is None:
+        elif ends is None or _needs_no_bounds(name, ends, table):
             columns[name] = _variable(name, table, name in categories)
         else:
             columns[name], *bounds = _bounded(name, ends, table)
@@ -83,6 +83,14 @@ def _evaluated(expression: Expression, inputs: Sequence[Column]) -> Array:
     if values.dtype.kind != "f":
         raise ModelError(f"{expression.text!r} gives text, not numbers.")
     return values
+
+
+def _needs_no_bounds(
+    name: str, ends: Sequence[Bound | Expression], table: Table
+) -> bool:
+    """New rows in which the variable is always seen may leave out its bounds."""
+    absent = any(isinstance(end, str) and end not in table.names for end in ends)
+    return absent and name in table.names and bool(table.present(name).all())
 
 
 def _bounded(

@@ -107,7 +107,8 @@ def inapplicable_predictor(name: str, row: str) -> DataError:
     return DataError(
         f"{name!r} is not applicable in {row}, so it has no value to predict with. "
         "Give such rows a value (0, or a level of their own), leave them out with "
-        f"subset=, or use the terms observed({name}) + observed({name}):{name}."
+        f"subset=, or, if it has no other gaps, use the terms observed({name}) + "
+        f"observed({name}):{name}."
     )
 
 

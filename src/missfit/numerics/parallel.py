@@ -36,6 +36,7 @@ def numerical_work() -> Iterator[None]:
     Trial steps and far nodes overflow as a matter of course; callers check that what
     they keep is finite.
     """
+    _keep_freed_memory()
     with _controller().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
         yield
 
@@ -43,3 +44,13 @@ def numerical_work() -> Iterator[None]:
 @cache
 def _controller() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Halve the time of large Hessians, which otherwise goes on page faults.
+
+    glibc hands memory back to the system once twice the largest block that it has seen
+    freed is spare. This block is never touched, so it costs nothing.
+    """
+    np.empty(30_000_000, np.uint8)

@@ -1,5 +1,6 @@
 """How far an answer rests on its gaps being at random.
 
-`departures` reads what is varied; `scenario` refits one model along it; `result`
-tabulates, plots and finds tipping points; `verb` is `mf.sensitivity`.
+`departures` reads what is varied; `shifts` and `slopes` make a `scenario` of it, which
+can be refitted at any point; `result` tabulates, plots and finds tipping points;
+`verb` is `mf.sensitivity`.
 """

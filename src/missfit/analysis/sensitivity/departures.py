@@ -5,18 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from missfit.data.reasons import reason_key, reason_label
-from missfit.data.table import Column, Level, Table, level_label
+from missfit.data.table import Column, Level, level_label
 from missfit.display.text import number
 from missfit.errors import ModelError
-from missfit.families import Flexible, Multinomial
+from missfit.families import Family, Flexible, Multinomial
 from missfit.model.bound import BoundEquation
 from missfit.model.expression import Expression, quote, suggestion
-from missfit.model.sample import read_column
 from missfit.numerics.arrays import Array
 
 _MAX_LEVELS = 20
@@ -37,6 +36,11 @@ class Departure:
         why = "" if self.reason is None else f" for the reason {self.reason!r}"
         where = "" if self.group is None else f" and {self.group.text}"
         return f"{self.variable!r} is missing{why}{where}"
+
+
+class Scale(NamedTuple):
+    large: float  # where the default grid ends
+    unit: str
 
 
 def read_departures(
@@ -66,7 +70,7 @@ def read_departures(
         chosen = {match(kind, key, found): grid for key, grid in grids.items()}
     if not chosen:
         raise ModelError(f"{kind}= is empty. Give a grid for {', '.join(found)}.")
-    plain = len(found) == 1
+    plain = len(found) == 1 and not groups
     return [
         Departure(
             kind if plain else f"{kind}[{key}]", *found[key], _read_grid(kind, grid)
@@ -88,14 +92,12 @@ def match(option: str, key: Any, known: Iterable[str]) -> str:
     )
 
 
-def read_groups(table: Table, by: Any) -> dict[str, Expression]:
+def read_groups(column: Column) -> dict[str, Expression]:
     """For each level of a column, the condition that a row has it."""
-    if by is None:
-        return {}
-    column = read_column(table, str(by), categorical=True)
     if not column.has_at_most(_MAX_LEVELS):
         raise ModelError(
-            f"by={by!r} must have at most {_MAX_LEVELS} levels. Group its values."
+            f"by={column.name!r} must have at most {_MAX_LEVELS} levels. Group its "
+            "values."
         )
     levels = column.decode(column.distinct).tolist()
     return {level_label(level): equals(column.name, level) for level in levels}
@@ -107,28 +109,30 @@ def equals(name: str, level: Level) -> Expression:
     return Expression(f"{quote(name)} == {spelt}", tree)
 
 
-def shift_scale(equation: BoundEquation) -> tuple[float, str]:
-    """A large shift of the equation's linear predictor, and what its unit is."""
+def shift_scale(equation: BoundEquation) -> Scale:
     family = equation.family
     if family.standardised:
-        return 2 * equation.scale, f"its own units (SD {number(equation.scale)})"
+        return Scale(2 * equation.scale, f"its own units (SD {number(equation.scale)})")
     if isinstance(family, Flexible):
-        return 2.0, "residual standard deviations of its normal score"
+        return Scale(2, "residual standard deviations of its normal score")
     if family.mean_range[1] == np.inf:
-        return 1.0, "the log of its mean"
-    link = getattr(family, "link", "logit")
-    return 2.0, "log odds" if link == "logit" else f"units of the {link} link"
+        return Scale(1, "the log of its mean")
+    return Scale(2, _link_unit(family))
 
 
-def slope_scale(column: Column) -> tuple[float, str]:
-    """A large slope of the log odds of a gap on the column, and what its unit is."""
+def slope_scale(column: Column, hazard: Family | None) -> Scale:
+    unit = _link_unit(hazard)
     if column.levels is not None:
-        return 2.0, "log odds" + (" for each step up" if column.ordered else "")
-    spread = float(
-        np.ptp(column.distinct) if column.has_at_most(2) else column.observed.std()
-    )
-    unit = "between its two values" if column.has_at_most(2) else "per SD"
-    return 2 / spread, f"log odds per unit ({number(1 / spread)} is 1 {unit})"
+        return Scale(2, unit + (" for each step up" if column.ordered else ""))
+    two = column.has_at_most(2)
+    spread = float(np.ptp(column.distinct) if two else column.observed.std())
+    one = "between its two values" if two else "per SD"
+    return Scale(2 / spread, f"{unit} per unit ({number(1 / spread)} is 1 {one})")
+
+
+def _link_unit(family: Family | None) -> str:
+    link = getattr(family, "link", "logit")
+    return "log odds" if link == "logit" else f"{link} units"
 
 
 def level_weights(equation: BoundEquation, level: Any) -> list[float]:

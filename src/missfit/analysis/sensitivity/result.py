@@ -99,7 +99,8 @@ class Sensitivity:
         """The value nearest 0 at which the term's interval reaches `null`.
 
         It is None if there is none within the grid. With two varied quantities, or
-        several orders, it is a table: the last one's point for each of the rest.
+        several orders, it is a table: the last one's point for each of the rest, and
+        which `limit` of the interval it is.
         """
         if not self._varied:
             raise ModelError(
@@ -116,9 +117,12 @@ class Sensitivity:
             for (order, _), line in lines.items()
         ]
         if len(found) == 1:
-            return found[0]
+            return found[0][0]
+        points, limits = zip(*found, strict=True)
         table = pd.DataFrame([self._place(*key) for key in lines])
-        return table.assign(**{self._varied[-1]: np.array(found, dtype=float)})
+        return table.assign(
+            **{self._varied[-1]: np.array(points, dtype=float)}, limit=limits
+        )
 
     def plot(
         self,
@@ -142,10 +146,10 @@ class Sensitivity:
             return forest_plot(
                 list(self._scenarios), *values, axis_label=heading, ax=ax
             )
-        units = dict(
-            zip(self.grids, next(iter(self._scenarios.values())).units, strict=True)
+        scales = dict(
+            zip(self.grids, next(iter(self._scenarios.values())).scales, strict=True)
         )
-        titles = [f"{name}, in {units[name]}" for name in self._varied]
+        titles = [f"{name}, in {scales[name].unit}" for name in self._varied]
         if len(grids) == 1:
             tipping = self.tipping_point(term, alpha, null)
             marks = (
@@ -322,7 +326,7 @@ class Sensitivity:
         axis: int,
         alpha: float,
         null: float,
-    ) -> float | None:
+    ) -> tuple[float | None, str | None]:
         from scipy.optimize import brentq
 
         what, name = self._locate(term)
@@ -341,7 +345,7 @@ class Sensitivity:
         places = [point[axis] for point in line if (order, point) in known]
         if line[0][axis] < 0 < line[-1][axis] and 0 not in places:
             places = sorted([*places, 0.0])
-        best = None
+        best, limit = None, None
         for low, high in sorted(
             itertools.pairwise(places), key=lambda pair: min(map(abs, pair))
         ):
@@ -355,8 +359,9 @@ class Sensitivity:
                             excess, low, high, args=(side,), xtol=1e-7 * (high - low)
                         )
                     )
-                    best = root if best is None else min(best, root, key=abs)
-        return best
+                    if best is None or abs(root) < abs(best):
+                        best, limit = root, "lower" if side == 1 else "upper"
+        return best, limit
 
 
 def order_label(causes: Sequence[Any]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +14,12 @@ import numpy as np
 from missfit.analysis.job import Job
 from missfit.analysis.sensitivity.departures import match, read_departures, read_groups
 from missfit.analysis.sensitivity.result import Sensitivity, order_label
-from missfit.analysis.sensitivity.scenario import Scenario
+from missfit.analysis.sensitivity.shifts import Shifts, is_selected
+from missfit.analysis.sensitivity.slopes import Slopes
 from missfit.data.reasons import reason_label
 from missfit.errors import ConvergenceWarning, LimitError, ModelError
 from missfit.model.derived import sources
-from missfit.model.expression import suggestion
+from missfit.model.expression import Expression, suggestion
 from missfit.model.spec import Model
 from missfit.numerics.parallel import numerical_work
 
@@ -71,17 +72,13 @@ def sensitivity(
         None if r is None else reason_label(r if isinstance(r, str) else float(r))
         for r in _listed("reason", reason)
     ]
-    selected = any(
-        e.gap in job.model.gaps_of(v) and v in e.predictors
-        for v in variables
-        for e in job.written
-    )
+    selected = any(is_selected(job, name) for name in variables)
     kind = "slope" if slope is not None or (selected and shift is None) else "shift"
     grid = slope if kind == "slope" else shift
     departures = []
     if not orders or grid is not None:
         departures = read_departures(
-            kind, grid, variables, reasons, read_groups(job.table, by)
+            kind, grid, variables, reasons, _arms(job, variables[0], by, grid)
         )
     models = (
         _in_each_order(job.model, variables[0], orders) if orders else {"": job.model}
@@ -100,13 +97,15 @@ def sensitivity(
 
     with numerical_work():
         scenarios = {
-            label: Scenario(replace(job, model=own), kind, departures, level)
+            label: (Slopes if kind == "slope" else Shifts)(
+                replace(job, model=own), departures, level
+            )
             for label, own in models.items()
         }
         steps = np.arange(points) / (points // 2) - 1
         pairs = zip(departures, next(iter(scenarios.values())).scales, strict=True)
         grids = {
-            d.name: scale * steps.round(12) if d.grid is None else d.grid
+            d.name: scale.large * steps.round(12) if d.grid is None else d.grid
             for d, scale in pairs
         }
         result = Sensitivity(scenarios, grids, job.settings["control"].progress)
@@ -127,6 +126,18 @@ def modelled_name(job: Job, given: Any) -> str:
             + suggestion(str(given), dict.fromkeys(names))
         )
     return found[0]
+
+
+def _arms(job: Job, variable: str, by: Any, grid: Any) -> dict[str, Expression]:
+    """The levels of `by`; unless they are named, only those that have a gap."""
+    if by is None:
+        return {}
+    columns = job.sample(also=[str(by)])[0].columns
+    column = columns[str(by)]
+    gappy = column.take(~columns[variable].seen)
+    return read_groups(
+        column if isinstance(grid, Mapping) or not gappy.seen.any() else gappy
+    )
 
 
 def _listed(option: str, given: Any) -> list[Any]:

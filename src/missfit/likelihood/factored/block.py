@@ -41,6 +41,22 @@ class Rows:
             self.features, y, known, rows, self.censoring(equation, rows)
         )
 
+    def condensed(
+        self, equation: BoundEquation, rows: Index
+    ) -> tuple[Regression, Array]:
+        """A few weighted cases with a normal equation's sums of squares in `rows`."""
+        used = [*equation.features[0], equation.response_feature or 0]
+        matrix = self.features[used].take(rows, axis=1) * np.sqrt(self.weights[rows])
+        root = np.asarray(np.linalg.qr(matrix.T, "r"))
+        # The last case is all zeros, and makes up the count.
+        features, weights = (
+            np.zeros((len(self.features), len(root) + 1)),
+            np.ones(len(root) + 1),
+        )
+        features[used, :-1], weights[-1] = root.T, self.weights[rows].sum() - len(root)
+        y = equation.centre + equation.scale * features[used[-1]]
+        return equation.regression(features, y, None), weights
+
     def bounds(self, variable: int, rows: Index) -> Array:
         """A bounded variable's limits, (2, rows): NaN for none, or where it is seen."""
         own = np.array(self.roles.model.equation_of[variable].bounds)

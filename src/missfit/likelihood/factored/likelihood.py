@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from missfit.likelihood import Completions, Units
+from missfit.likelihood import ROUGH, Completions, Units
 from missfit.likelihood.factored import completions
 from missfit.likelihood.factored.axes import Axes
 from missfit.likelihood.factored.block import Rows
@@ -43,6 +43,8 @@ class FactoredLikelihood:
         tick: Callable[[], None] | None = None,
     ) -> None:
         self._model, self._n_jobs, self._tick = model, n_jobs, tick or _unobserved
+        # A climb often starts where a check of the rule has just looked.
+        self._last: tuple[tuple[bytes, int], Totals] | None = None
         rows = rows or Completions(model.values, model.weights)
         missing = np.isnan(rows.values)
         roles = Roles(model, np.asarray(missing.any(axis=1)), keep, probe, condition)
@@ -90,7 +92,8 @@ class FactoredLikelihood:
         return any(partition.layout.is_sampled for partition in self._partitions)
 
     def adapt(self, theta: Array, level: int) -> None:
-        accuracy = Accuracy(level, self.is_sampled)
+        self._last = None
+        accuracy = Accuracy(max(level, 0), self.is_sampled or level == ROUGH)
         adapt = partial(Partition.adapt, theta=theta, accuracy=accuracy)
         for _ in parallel_map(adapt, self._partitions, self._n_jobs):
             self._tick()
@@ -102,6 +105,8 @@ class FactoredLikelihood:
                 piece.kept = None
 
     def totals(self, theta: Array, order: int) -> Totals:
+        if self._last and self._last[0] == (theta.tobytes(), order):
+            return self._last[1]
         tasks: list[Callable[[Array, int], Totals]] = []
         for partition in self._partitions:
             tasks += [partition.seen_totals] if partition.seen else []
@@ -113,6 +118,7 @@ class FactoredLikelihood:
         for part in parallel_map(lambda task: task(theta, order), tasks, self._n_jobs):
             totals += part
             self._tick()
+        self._last = (theta.tobytes(), order), totals
         return totals
 
     def units(self, theta: Array) -> Iterator[Units]:

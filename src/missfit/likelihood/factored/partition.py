@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from missfit.families.regression import Regression
 from missfit.likelihood.factored.axes import Axes
 from missfit.likelihood.factored.block import Block, Nodes, Rows
 from missfit.likelihood.factored.nodes import Accuracy, Layout
@@ -25,6 +24,7 @@ from missfit.numerics.rules import (
 )
 
 _ELEMENTS = 2_500_000  # in a block's largest array
+_TRIED = 500  # rows on which a first rule over t is chosen
 _SEARCH_RUNG = 1  # enough to tell which completions matter
 
 
@@ -66,11 +66,17 @@ class Partition:
         self.layout = Layout(rows, axes, keys)
         self.pieces: list[Piece] = []
         # An equation is an ordinary regression in the rows that have all its variables.
-        self.seen: list[tuple[Regression, Index]] = []
-        for equation, seen in zip(rows.roles.others, rows.plan.seen, strict=True):
-            if seen.any():
-                own = np.flatnonzero(seen)
-                self.seen.append((rows.regression(equation, own), own))
+        roles, plan = rows.roles, rows.plan
+        pairs = zip(roles.others, plan.seen, strict=True)
+        self._plain = [(e, np.flatnonzero(seen)) for e, seen in pairs if seen.any()]
+        self.seen = [
+            (rows.regression(e, own), rows.weights[own]) for e, own in self._plain
+        ]
+        for equation in roles.condensed:
+            own = np.flatnonzero(~plan.in_blocks & ~rows.missing[equation.response])
+            if len(own):
+                self._plain.append((equation, own))
+                self.seen.append(rows.condensed(equation, own))
         self._placed = False
 
     @property
@@ -98,15 +104,16 @@ class Partition:
 
     def seen_totals(self, theta: Array, order: int) -> Totals:
         totals = Totals.zeros(len(theta), order)
-        for regression, own in self.seen:
-            totals += regression.totals(theta, self.rows.weights[own], order)
+        for regression, weights in self.seen:
+            totals += regression.totals(theta, weights, order)
         return totals
 
     def units(self, theta: Array) -> tuple[Array, Array]:
         """Each row's log-likelihood and score."""
         values = np.zeros(len(self.rows.weights))
         scores = np.zeros((len(theta), len(values)))
-        for regression, own in self.seen:
+        for equation, own in self._plain:
+            regression = self.rows.regression(equation, own)
             found = regression.derivatives(theta, 1)
             values[own] += found.value
             scores[regression.span, own] += regression.scores(found.first)[:, 0]
@@ -162,6 +169,14 @@ class Partition:
         tolerance = accuracy.tolerance
         if dimension > GAUSS_DIMENSIONS:  # Sobol points gain digits slowly
             tolerance = Accuracy(accuracy.level, sampled=True).tolerance
+        if (
+            accuracy.level == 0
+            and len(block.nodes) > 2 * _TRIED
+            and not piece.kind.has_outer
+        ):
+            # A sample will do, since the next level looks at every row.
+            some = block.nodes.take(slice(None, None, len(block.nodes) // _TRIED))
+            block = Block(self.rows, some, piece.kind)
         weights = block.row_weights[block.starts]
         values = Posterior(block, theta, 0, piece.rung).row_values
         while piece.rung < last:

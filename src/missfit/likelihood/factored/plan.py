@@ -73,6 +73,10 @@ class Roles:
         self.joint = {e.response for e in joint}
         self.inner = [e.response for e in joint if incomplete[e.response]]
         self.normal = NormalSystem(model, joint, self.inner) if joint else None
+        # With many rows and few equations, it pays to sum up the rows that need no
+        # integral once and for all.
+        pays = len(joint) <= 4 and len(model.rows) >= 5_000 and probe is None
+        self.condensed = joint if pays else []
         # The equations outside the joint normal part, and last the probe's.
         self.others = [e for e in model.equations if e.response not in self.joint]
         self.others += [probe.equation] if probe else []
@@ -142,6 +146,8 @@ class Plan:
         has_outer = np.asarray(self.outer.any(axis=0))
         joint = active[sorted(roles.joint)].any(axis=0)
         self.in_blocks = joint | has_outer | (roles.probe is not None)
+        if roles.condensed:
+            self.in_blocks &= self.needed.any(axis=0)
 
         slots = np.array([roles.moving_slots(e) for e in roles.others], dtype=np.intp)
         predictors, gaps = slots @ moving, self.inner.sum(axis=0)

@@ -1,0 +1,123 @@
+"""Shifts of a variable's linear predictor where it is missing.
+
+A covariate's shift is a held term, and the model is refitted with it. The response's
+changes nothing that is seen: the gaps are filled with it, and the analysis is redone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from missfit.analysis.coefficients import FilledEstimates
+from missfit.analysis.job import Job
+from missfit.analysis.result import Fit
+from missfit.analysis.sensitivity.departures import (
+    Departure,
+    level_weights,
+    shift_scale,
+)
+from missfit.analysis.sensitivity.scenario import (
+    Result,
+    Scenario,
+    held_place,
+    rows_reached,
+)
+from missfit.errors import ModelError
+from missfit.inference.filling import Filling
+from missfit.inference.path import Point
+from missfit.model.bound import BoundModel
+from missfit.model.derived import Gap, Indicator
+from missfit.model.expression import column_expression
+from missfit.model.formula import Term
+from missfit.numerics.arrays import Mask
+
+
+class Shifts(Scenario):
+    def __init__(self, job: Job, departures: Sequence[Departure], level: Any) -> None:
+        response = job.written[0].variable
+        held: dict[str, list[Term]] = {d.variable: [] for d in departures}
+        terms = [_term(job, d) for d in departures]
+        for d, term in zip(departures, terms, strict=True):
+            held[d.variable] += [term] * (d.variable != response)
+        bound, design = job.bind(
+            (), held, [n for t in terms for f in t for n in f.names]
+        )
+
+        axes: list[dict[int, float]] = []
+        scales, notes = [], []
+        self._of_response: dict[int, tuple[Mask, list[float]]] = {}
+        for k, (d, term) in enumerate(zip(departures, terms, strict=True)):
+            variable = bound.position[d.variable]
+            gaps = bound.values[bound.position[str(term[0].column)]] == 1
+            gaps &= bound.applies(variable) & (variable in bound.equation_of)
+            rows, equation = rows_reached(bound, d, gaps), bound.equation_of[variable]
+            weights = level_weights(equation, level)
+            scales.append(shift_scale(equation))
+            notes.append(
+                f"{d.name} is added to the linear predictor in the {bound.count(rows)} "
+                f"rows where {d.whose}, in {scales[-1].unit}."
+            )
+            if d.variable == response:
+                self._of_response[k] = rows, weights
+                axes.append({})
+            else:
+                places = (
+                    held_place(bound, equation.slots[j].label, term)
+                    for j in equation.means
+                )
+                axes.append(dict(zip(places, weights, strict=True)))
+                notes += _note_on_damping(bound, variable, rows)
+        super().__init__(job, (bound, design), axes, scales, list(dict.fromkeys(notes)))
+        self._last: tuple[Point, Fit, Filling] | None = None
+
+    def at(self, point: Point, alone: bool = False) -> Result:
+        others = tuple(
+            0.0 if k in self._of_response else x for k, x in enumerate(point)
+        )
+        last = self._last
+        if alone or last is None or last[0] != others:
+            fit = self._fit(others, alone)
+            last = others, fit, Filling.of(fit._fitted)
+            self._last = None if alone else last
+        _, fit, filling = last
+        if point == others or not fit.converged:
+            return fit
+        model = filling.model
+        for k, (rows, weights) in self._of_response.items():
+            filling = filling.shifted(model.equations[0], rows, point[k], weights)
+        return FilledEstimates(filling, model, fit._fitted.theta, fit.notes)
+
+
+def is_selected(job: Job, variable: str) -> bool:
+    """Whether the model says that the variable's gaps depend on its value."""
+    own = job.model.gaps_of(variable)
+    return any(e.gap in own and variable in e.predictors for e in job.written)
+
+
+def _term(job: Job, departure: Departure) -> Term:
+    if is_selected(job, departure.variable):
+        raise ModelError(
+            f"The model already says how the gaps in {departure.variable!r} depend on "
+            "its value, so it cannot be shifted as well. Use slope=, or remove that "
+            "missingness equation."
+        )
+    indicator = Indicator.of(Gap.of(departure.variable, departure.reason), wholly=True)
+    return column_expression(indicator), *filter(None, [departure.group])
+
+
+def _note_on_damping(model: BoundModel, variable: int, rows: Mask) -> list[str]:
+    below = (model.equation_of[k] for k in model.descendants(variable)[1:])
+    seen = [
+        e.variable
+        for e in below
+        if not e.source.gap and np.any(model.columns[e.response].seen & rows)
+    ]
+    note = (
+        f"{', '.join(map(repr, seen))} still say something of the missing "
+        f"{model.columns[variable].name!r}, whose values so move by less than the "
+        "shift."
+    )
+    return [note] if seen else []
