@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from missfit import datasets, families
     from missfit.analysis.fit import fit, ignorability
     from missfit.analysis.mechanisms import Mechanisms, mechanisms
-    from missfit.analysis.pattern_mixture import PatternMixture, pattern_mixture
+    from missfit.analysis.mixture.verb import PatternMixture, pattern_mixture
     from missfit.analysis.result import Fit
     from missfit.analysis.sampling import frequencies
     from missfit.analysis.sensitivity.result import Sensitivity
@@ -64,14 +64,14 @@ _HOMES = {
     "Fit": "analysis.result",
     "Mechanisms": "analysis.mechanisms",
     "Model": "model.spec",
-    "PatternMixture": "analysis.pattern_mixture",
+    "PatternMixture": "analysis.mixture.verb",
     "Sensitivity": "analysis.sensitivity.result",
     "decode": "data.codes",
     "fit": "analysis.fit",
     "frequencies": "analysis.sampling",
     "ignorability": "analysis.fit",
     "mechanisms": "analysis.mechanisms",
-    "pattern_mixture": "analysis.pattern_mixture",
+    "pattern_mixture": "analysis.mixture.verb",
     "read": "data.readers",
     "sensitivity": "analysis.sensitivity.verb",
     "simulate": "analysis.simulate",

@@ -19,6 +19,7 @@ from missfit.inference.survey import SurveyDesign
 from missfit.likelihood import Likelihood
 from missfit.model.binding import bind
 from missfit.model.bound import BoundModel
+from missfit.model.derived import sources
 from missfit.model.expression import suggestion
 from missfit.model.formula import Term
 from missfit.model.reading import read_columns
@@ -80,6 +81,18 @@ class Job:
     @property
     def written(self) -> list[Equation]:
         return self.model.written(self.table.names)
+
+    def modelled_name(self, given: Any) -> str:
+        """The model's variable of this name, or the one made from that column."""
+        names = [*(n for e in self.written for n in e.variables), *self.model.auxiliary]
+        found = [name for name in names if name == str(given)]
+        found += [name for name in names if sources(name) == (str(given),)]
+        if not found:
+            raise ModelError(
+                f"{given!r} is not a variable of the model."
+                + suggestion(str(given), dict.fromkeys(names))
+            )
+        return found[0]
 
     def sample(
         self, written: Sequence[Equation] = (), also: Sequence[str] = ()

@@ -81,10 +81,8 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
             f"errors do not hold there, and are not given. Use profile({first!r}), or "
             "set the slope with mf.sensitivity."
         )
-        everything, basis = (
-            np.ones(size, dtype=bool),
-            parameters.space.directions(np.hstack(held)),
-        )
+        everything = np.ones(size, dtype=bool)
+        basis = parameters.space.directions(np.hstack(held))
         return Curvature(
             np.zeros((size, size)), basis, everything, notes, failure, unknown | steep
         )

@@ -197,11 +197,8 @@ class Filled:
                 self._unit[rows] = count + likelihood.unit_of_row
                 count += int(likelihood.unit_of_row.max()) + 1
         joined = Completions.joined(parts)
-        self.values, self._shares, self._owner = (
-            joined.values,
-            joined.weights,
-            joined.units,
-        )
+        self.values = joined.values
+        self._shares, self._owner = joined.weights, joined.units
         self.weights = (
             np.bincount(self._unit, model.weights)[self._owner] * self._shares
         )

@@ -70,6 +70,7 @@ class Slopes(Scenario):
                 held[-1] |= {
                     (gap, t): -w if gap.observed else w for t, w in terms.items()
                 }
+        del sample  # as large as the table
         bound, design = job.bind(written)
 
         axes, scales = [], []

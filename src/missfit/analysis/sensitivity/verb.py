@@ -18,8 +18,7 @@ from missfit.analysis.sensitivity.shifts import Shifts, is_selected
 from missfit.analysis.sensitivity.slopes import Slopes
 from missfit.data.reasons import reason_label
 from missfit.errors import ConvergenceWarning, LimitError, ModelError
-from missfit.model.derived import sources
-from missfit.model.expression import Expression, suggestion
+from missfit.model.expression import Expression
 from missfit.model.spec import Model
 from missfit.numerics.parallel import numerical_work
 
@@ -67,7 +66,7 @@ def sensitivity(
     job.check_all_cases("a sensitivity analysis")
     if shift is not None and slope is not None:
         raise ModelError("Give shift= or slope=, not both.")
-    variables = [modelled_name(job, name) for name in _listed("variable", variable)]
+    variables = [job.modelled_name(name) for name in _listed("variable", variable)]
     reasons = [
         None if r is None else reason_label(r if isinstance(r, str) else float(r))
         for r in _listed("reason", reason)
@@ -112,20 +111,6 @@ def sensitivity(
     if not result.converged:
         warnings.warn(result.notes[-1], ConvergenceWarning, stacklevel=2)
     return result
-
-
-def modelled_name(job: Job, given: Any) -> str:
-    """The model's variable of this name, or the one made from that column."""
-    names = [n for e in job.written for n in e.variables] + list(job.model.auxiliary)
-    found = [n for n in names if n == str(given)] or [
-        n for n in names if sources(n) == (str(given),)
-    ]
-    if not found:
-        raise ModelError(
-            f"{given!r} is not a variable of the model."
-            + suggestion(str(given), dict.fromkeys(names))
-        )
-    return found[0]
 
 
 def _arms(job: Job, variable: str, by: Any, grid: Any) -> dict[str, Expression]:

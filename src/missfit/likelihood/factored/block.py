@@ -28,11 +28,15 @@ class Rows:
         self.features = model.features.evaluate(model.named(self.filled), len(weights))
         if not np.isfinite(self.features.sum()):  # a filler can leave a term undefined
             np.nan_to_num(self.features, copy=False, posinf=0, neginf=0)
-        del self.filled  # a jointly normal model never asks for it again
+        self.forget()
 
     @cached_property
     def filled(self) -> Array:
         return np.where(self.missing, self.roles.model.fillers[:, None], self.values)
+
+    def forget(self) -> None:
+        """Free `filled`, which only the making of blocks and regressions needs."""
+        vars(self).pop("filled", None)
 
     def regression(self, equation: BoundEquation, rows: Index) -> Regression:
         known = None if equation.known is None else self.filled[equation.known, rows]

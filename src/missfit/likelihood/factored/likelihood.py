@@ -49,7 +49,7 @@ class FactoredLikelihood:
         missing = np.isnan(rows.values)
         roles = Roles(model, np.asarray(missing.any(axis=1)), keep, probe, condition)
         values, weights, self._unit = _merged(rows)
-        keys: Array = np.zeros(len(weights))
+        keys: Array = np.broadcast_to(0.0, len(weights))
         listed = (e for e in roles.others if not e.source.gap)
         bounded = any(e.bounds for e in model.equations)
         if (

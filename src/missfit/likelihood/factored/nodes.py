@@ -99,7 +99,7 @@ class Layout:
             too_many[:] = False
         listed &= ~too_many
         self._integrated = outer & ~listed
-        self._dimension = self._integrated.sum(axis=0)
+        self._dimension = self._integrated.sum(axis=0, dtype=np.int16)
         uneven = np.array(
             [isinstance(a, ListedAxis) or a.jumps or a.map is not None for a in own],
             bool,
@@ -109,7 +109,7 @@ class Layout:
         )
         # A row that stands for many has no others to cancel its error.
         doublings = np.clip(0.75 * np.log2(rows.weights), 0, 6)
-        self._extra = np.rint(doublings * self._sobol).astype(np.intp)
+        self._extra = np.rint(doublings * self._sobol).astype(np.int8)
         self._thinned = (self._dimension > 0) | listed[sizes > _LONG_LIST].any(axis=0)
         self._check_size(
             np.where(too_many, 1, counts) @ np.where(self._dimension, 40, 1)
@@ -247,7 +247,7 @@ class Layout:
             covariance[d, d, cell] = 1
         if sobol:
             rules = accuracy.sobol_rules(
-                len(which), self._keys[cells.row], self._extra[cells.row[0]]
+                len(which), self._keys[cells.row], int(self._extra[cells.row[0]])
             )
             tolerance = 0.2 * 0.5**accuracy.level
         else:

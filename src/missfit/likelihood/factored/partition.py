@@ -68,15 +68,16 @@ class Partition:
         # An equation is an ordinary regression in the rows that have all its variables.
         roles, plan = rows.roles, rows.plan
         pairs = zip(roles.others, plan.seen, strict=True)
-        self._plain = [(e, np.flatnonzero(seen)) for e, seen in pairs if seen.any()]
+        self._plain = [(e, seen) for e, seen in pairs if seen.any()]
         self.seen = [
-            (rows.regression(e, own), rows.weights[own]) for e, own in self._plain
+            (rows.regression(e, np.flatnonzero(seen)), rows.weights[seen])
+            for e, seen in self._plain
         ]
         for equation in roles.condensed:
-            own = np.flatnonzero(~plan.in_blocks & ~rows.missing[equation.response])
-            if len(own):
-                self._plain.append((equation, own))
-                self.seen.append(rows.condensed(equation, own))
+            if (seen := ~plan.in_blocks & ~rows.missing[equation.response]).any():
+                self._plain.append((equation, seen))
+                self.seen.append(rows.condensed(equation, np.flatnonzero(seen)))
+        rows.forget()
         self._placed = False
 
     @property
@@ -97,10 +98,11 @@ class Partition:
         for piece in self.pieces:
             self._choose_rung(piece, theta, accuracy)
         # A finer rule over t needs smaller blocks.
-        sizes = [3 * self._block_size(p.kind, p.rung) for p in self.pieces]
+        sizes = [3 * self._block_size(p.kind, p.rung) // 2 for p in self.pieces]
         pairs = zip(self.pieces, sizes, strict=True)
         self.pieces = [part for piece, size in pairs for part in piece.split(size)]
         self._keep_blocks()
+        self.rows.forget()
 
     def seen_totals(self, theta: Array, order: int) -> Totals:
         totals = Totals.zeros(len(theta), order)
@@ -112,7 +114,8 @@ class Partition:
         """Each row's log-likelihood and score."""
         values = np.zeros(len(self.rows.weights))
         scores = np.zeros((len(theta), len(values)))
-        for equation, own in self._plain:
+        for equation, seen in self._plain:
+            own = np.flatnonzero(seen)
             regression = self.rows.regression(equation, own)
             found = regression.derivatives(theta, 1)
             values[own] += found.value
