@@ -287,3 +287,14 @@ def score(**changes):
 def test_bad_bounds_are_refused(table, keywords, message):
     with pytest.raises(mf.MissfitError, match=message):
         mf.fit("y ~ x", table, **keywords)
+
+
+def test_a_row_censored_at_the_least_value_counts():
+    table = pd.DataFrame({"lo": [1, 1, 1, 2, 3, 4, 5], "hi": [None] * 3 + [2, 3, 4, 5]})
+
+    for formula, bounds in (("interval(lo, hi)", None), ("y", {"y": ("lo", "hi")})):
+        fit = mf.fit(f"{formula} ~ 1", table, bounds=bounds)
+        normal = stats.norm(*fit.joint.params)
+        assert fit.llf == pytest.approx(
+            3 * normal.logsf(1) + normal.logpdf([2, 3, 4, 5]).sum()
+        )

@@ -222,3 +222,15 @@ def test_a_pattern_too_small_to_lend_is_refused():
         mf.NotIdentifiedError, match=r"2 rows that must lend.*available"
     ):
         mf.pattern_mixture("y3 ~ arm", table, "neighbouring", waves=WAVES)
+
+
+def test_those_who_died_are_left_out_of_later_waves():
+    table = panel()
+    died = table["y2"].isna() & (table.index % 2 == 0)
+    table["y2__reason"] = np.where(died, "not applicable", None)
+    found, alive = (
+        mf.pattern_mixture(["y3 ~ y2", "y2 ~ y1"], t, shift=1, waves=WAVES)
+        for t in (table, table[~died])
+    )
+
+    assert found.params.to_numpy() == pytest.approx(alive.params.to_numpy())

@@ -110,7 +110,7 @@ def test_a_range_that_holds_every_value_changes_nothing():
     ranged = mf.fit("share ~ x", table, bounds={"share": (0, 1)})
 
     pd.testing.assert_frame_equal(ranged.tidy(), mf.fit("share ~ x", table).tidy())
-    assert any("wholly missing" in note for note in ranged.notes)
+    assert any("as if they had none" in note for note in ranged.notes)
 
 
 @pytest.mark.parametrize("weights", [None, "tries"])

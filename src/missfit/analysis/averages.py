@@ -1,30 +1,27 @@
-"""Averages over the population: means, proportions and marginal effects."""
+"""Averages over the population: means and proportions."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from missfit.data.table import Column
 from missfit.errors import ModelError
 from missfit.inference.expectation import Expectation
-from missfit.inference.filling import Filled, Filling
+from missfit.inference.filling import Filled, Filling, Sources
 from missfit.inference.fitted import Fitted
 from missfit.likelihood.factored.plan import Probe
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.derived import Indicator, sources
 from missfit.model.expression import suggestion
-from missfit.model.terms import Factor
 from missfit.numerics.arrays import Array
 
 # The names of some estimates, their values and their covariance.
 Found = tuple[list[str], Array, Array]
 
 _MAX_GROUPS = 100
-_MAX_STEPS = 20
-_STEP = 2e-4  # in standard deviations
 
 
 class _PerRow:
@@ -68,25 +65,68 @@ class _PerRow:
         return gradient if which is None else gradient[which]
 
 
+@dataclass(frozen=True)
+class _Means:
+    names: list[str]
+    values: Array
+    gradient: Array  # in the parameters
+    direct: Array  # each row's own effect
+
+
 def population_mean(fitted: Fitted, variable: str, by: str | None) -> Found:
+    means = _mean_of_fit(fitted, variable, by)
+    if not _by_pattern(fitted.model, variable, by):
+        return means.names, means.values, fitted.variance(means.gradient, means.direct)
+    # A row's pattern bears on its own term and on its score, so the two covary.
+    return (
+        means.names,
+        means.values,
+        Sources([fitted]).variance(means.direct, means.gradient),
+    )
+
+
+def mixture_mean(
+    filling: Filling, variable: str, by: str | None, base: Fitted | None
+) -> Found:
+    """The mean of the filled rows.
+
+    If they depart from a `base` fit, it is that fit's mean plus the change in theirs,
+    so that no departure gives the fit's mean whatever the model.
+    """
+    means = _filled_mean(filling, variable, by)
+    values, gradient, direct = means.values, means.gradient, means.direct
+    if base is not None:
+        start, before = (
+            _mean_of_fit(base, variable, by),
+            _filled_mean(Filling.of(base), variable, by),
+        )
+        same = [start.names.index(name) for name in means.names]
+        values = values + start.values[same] - before.values
+        gradient = gradient + start.gradient[same] - before.gradient
+        direct = direct + start.direct[same] - before.direct
+    return means.names, values, filling.sources.variance(direct, gradient)
+
+
+def _by_pattern(model: BoundModel, variable: str, by: str | None) -> list[bool]:
+    """For each way in which the mean depends on a row's gaps: whether it is a shift."""
+    own = [_position(model, name) for name in (variable, by) if name is not None]
+    involved = {j for k in own for j in (k, *model.ancestors(k))}
+    names = (model.columns[k].name for k in involved)
+    shifts = [name.wholly for name in names if isinstance(name, Indicator)]
+    return shifts + [False for k in involved if k in model.inapplicable]
+
+
+def _mean_of_fit(fitted: Fitted, variable: str, by: str | None) -> _Means:
     """The model's mean given the complete predictors, averaged over the sample's.
 
     A variable without gaps needs no model, and gets its sample mean.
     """
     model = fitted.model
+    if not all(_by_pattern(model, variable, by)):
+        # The distribution of the predictors then differs between kinds of row.
+        return _filled_mean(Filling.of(fitted), variable, by)
     target = _position(model, variable)
     group = None if by is None else _position(model, by)
-    involved = [
-        j
-        for k in (target, target if group is None else group)
-        for j in (k, *model.ancestors(k))
-    ]
-    if any(
-        k in model.inapplicable or isinstance(model.columns[k].name, Indicator)
-        for k in involved
-    ):
-        # The distribution of the predictors then differs between kinds of row.
-        return filled_mean(Filling.of(fitted), variable, by)
     equation = model.equation_of.get(target)
     whole = not np.isnan(
         model.values[[target, target if group is None else group]]
@@ -121,11 +161,10 @@ def population_mean(fitted: Fitted, variable: str, by: str | None) -> Found:
         means.append(mean)
         gradients.append(gradient)
         directs.append(deviations * share / (model.weights @ share))
-    covariance = fitted.variance(np.concatenate(gradients), np.concatenate(directs))
-    return names, np.concatenate(means), covariance
+    return _Means(names, *map(np.concatenate, (means, gradients, directs)))
 
 
-def filled_mean(filling: Filling, variable: str, by: str | None) -> Found:
+def _filled_mean(filling: Filling, variable: str, by: str | None) -> _Means:
     """The average over the rows in which the variable applies, their gaps filled."""
     model = filling.model
     target = _position(model, variable)
@@ -163,110 +202,8 @@ def filled_mean(filling: Filling, variable: str, by: str | None) -> Found:
             names.append(name + where)
             means.append(x[rows] @ filled.weights[rows] / total)
             influences.append(np.where(rows, x - means[-1], 0) / total)
-    return names, np.array(means), filled.covariance(np.array(influences))
-
-
-def marginal_effects(fitted: Fitted) -> Found:
-    """Each predictor's effect on the mean response, averaged over completed rows."""
-    model, analysis = fitted.model, fitted.model.equations[0]
-    done: dict[tuple[str, str, float | None, float], Array] = {}
-
-    def average(name: str, level: float | None, step: float) -> Array:
-        """The mean response, then its gradient, with one variable set or raised."""
-
-        def change(values: dict[str, Array]) -> dict[str, Array]:
-            own = values[name]
-            return values | {
-                name: own + step if level is None else np.full_like(own, level)
-            }
-
-        # A variable that counts only where it is observed is averaged over those rows.
-        masked = "" if name in analysis.source.predictors else name
-        weights = model.weights * model.applies(analysis.response)
-        weights *= model.columns[model.position[name]].seen if masked else 1
-        weights /= weights.sum()
-        key = masked, name if step or level is not None else "", level, step
-        if key not in done:
-            found = Expectation(fitted, model.values, Probe(analysis, change))
-            done[key] = np.column_stack(
-                [found.values @ weights, found.gradient(weights)]
-            )
-        return done[key]
-
-    names, effects = [], []
-    outcomes = analysis.family.outcome_labels
-    in_terms = (
-        n for term in analysis.source.formula.terms for f in term for n in f.names
-    )
-    for name in (n for n in dict.fromkeys(in_terms) if not isinstance(n, Indicator)):
-        for label, contrast in _contrasts(model, model.columns[model.position[name]]):
-            names += [f"{label} on P({x})" for x in outcomes] if outcomes else [label]
-            effects.append(
-                sum(c * average(name, level, step) for c, level, step in contrast)
-            )
-    if not names:
-        raise ModelError(
-            "The analysis has no predictor, so no marginal effect. Use mean()."
-        )
-    stacked = np.concatenate(effects)
-    return names, stacked[:, 0], fitted.variance(stacked[:, 1:])
-
-
-def _contrasts(
-    model: BoundModel, column: Column
-) -> Iterator[tuple[str, list[tuple[float, float | None, float]]]]:
-    """Each effect as a sum of multiples of averages, at a level or after a step."""
-    items = (model.features.items[k] for k in model.equations[0].features[0])
-    own = {
-        f for item in items for f, _ in item.parts if column.name in f.expression.names
-    }
-    coded = next(
-        (
-            f
-            for f in model.factors
-            if f in own and f.codes is not None and f.expression.column
-        ),
-        None,
-    )
-    # A normal score jumps at a value that many rows share.
-    scored = any(f.expression.calls({"normal_score"}) for f in own)
-    jumps = scored or any(f.codes is not None or f.expression.jumps for f in own)
-    if jumps and not (coded or column.has_at_most(_MAX_STEPS)):
-        raise ModelError(
-            f"{column.name!r} enters through a step, so it has no slope to average. "
-            "Put the step in the table as a column, and use that in the formula."
-        )
-    if not (jumps or column.has_at_most(2)):
-        # One-sided, since a step down could leave log(x) undefined.
-        step = _STEP * min(
-            column.observed.std(), np.median(np.abs(column.observed)) or np.inf
-        )
-        if not all(_has_slope(model, factor, column.name, step) for factor in own):
-            raise ModelError(
-                f"A term of {column.name!r} has no finite slope at some of its values, "
-                "as sqrt has none at 0, so it has no average slope. Compare "
-                "predictions at two values instead."
-            )
-        yield (
-            column.name,
-            [(c / step, None, k * step) for k, c in enumerate((-1.5, 2, -0.5))],
-        )
-        return
-    reference = column.distinct[coded.reference if coded else 0]
-    for code in column.distinct[column.distinct != reference]:
-        plain = not jumps and code - reference == 1
-        label = column.name if plain else f"{column.name}[T.{column.label(code)}]"
-        yield label, [(1, code, 0), (-1, reference, 0)]
-
-
-def _has_slope(model: BoundModel, factor: Factor, name: str, step: float) -> bool:
-    """Whether two steps up change the factor about equally, over the rows as seen."""
-    values = model.named(model.values)
-    path = np.array(
-        [factor.evaluate(values | {name: values[name] + k * step}) for k in range(3)]
-    )
-    first, second = np.diff(path[:, ~np.isnan(path[0])], axis=0)
-    return bool(np.abs(second - first).sum() <= 0.02 * np.abs(first).sum())
+    direct, gradient = filled.effects(np.array(influences))
+    return _Means(names, np.array(means), gradient, direct)
 
 
 def _position(model: BoundModel, name: str) -> int:
@@ -280,9 +217,10 @@ def _position(model: BoundModel, name: str) -> int:
             f"The model has {name!r} only as {response!r}. Ask for that, or model "
             f"{name!r} itself with a family such as lognormal."
         )
+    named = [n for n in model.position if not isinstance(n, Indicator)]
     raise ModelError(
         f"{name!r} is not in the model, so the fit knows nothing of it. Add it as "
-        "a predictor." + suggestion(str(name), model.position)
+        "a predictor." + suggestion(str(name), named)
     )
 
 

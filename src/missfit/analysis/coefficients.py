@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from missfit.analysis.averages import filled_mean
+from missfit.analysis.averages import mixture_mean
 from missfit.inference.estimates import Estimates
 from missfit.inference.filling import Filling, regress_filled
+from missfit.inference.fitted import Fitted
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array
 from missfit.numerics.parallel import numerical_work
@@ -40,9 +41,10 @@ class FilledEstimates(Estimates):
         start: Array,
         notes: Sequence[str],
         curved: bool = False,
+        base: Fitted | None = None,
     ) -> None:
         first, self._filling = analysis.equations[0], filling
-        self._response = first.variable
+        self._response, self._base = first.variable, base
         failure = next(filter(None, (s.failure for s in filling.sources.fits)), None)
         self.converged = failure is None
         self.nobs = filling.model.count(np.ones(len(filling.model.rows), dtype=bool))
@@ -65,7 +67,9 @@ class FilledEstimates(Estimates):
         """The mean or proportions over all patterns; by default the response's."""
         variable = self._response if variable is None else variable
         with numerical_work():
-            names, values, covariance = filled_mean(self._filling, variable, by)
+            names, values, covariance = mixture_mean(
+                self._filling, variable, by, self._base
+            )
         result = Estimates(
             names,
             values,

@@ -19,7 +19,7 @@ from missfit.likelihood.factored.plan import Probe
 from missfit.model import checks
 from missfit.model.bound import BoundModel
 from missfit.model.causes import indicator_column
-from missfit.model.coarse import bound_names, check_bounds
+from missfit.model.coarse import bound_names, check_bounds, without_ranges
 from missfit.model.derived import Indicator
 from missfit.model.expression import Derived
 from missfit.model.reading import read_variables
@@ -177,6 +177,8 @@ def _read_variable(specified: Model, known: Column, new: Table) -> list[Column]:
         raise inapplicable_predictor(name, sample.row_name(absent[name]))
     if bound_names(name)[0] in sample.columns:
         check_bounds(sample, name, {})
+        if name in specified.bounds:
+            sample = without_ranges(sample, name, specified.bounds[name], [])
     plain = not isinstance(name, Derived) and bound_names(name)[0] not in sample.columns
     return [new.column_like(known)] if plain else list(sample.columns.values())
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from missfit.analysis import account, averages, ignorability, prediction
 from missfit.analysis.coefficients import coefficients_of
+from missfit.analysis.margins import marginal_effects
 from missfit.analysis.simulate import simulate_fitted
 from missfit.data.table import Table
 from missfit.display.text import number
@@ -190,7 +191,7 @@ class Fit(Estimates):
     def margins(self) -> Estimates:
         """Average marginal effects: slopes for numbers, differences for categories."""
         with numerical_work():
-            found = averages.marginal_effects(self._fitted)
+            found = marginal_effects(self._fitted)
         return self._average(*found, "Average marginal effects")
 
     def mean(self, variable: str | None = None, by: str | None = None) -> Estimates:

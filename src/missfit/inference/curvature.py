@@ -109,7 +109,12 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     least = np.clip(bend, _LEAST_OBSERVED, 1e-4)
     flat = shares < (1e-3 if solution.sampled else least)
     names = _names(model, _involved(model, directions[:, :1], 0.2))
-    if flat.any() and solution.converged and failure is None:
+    if (
+        flat.any()
+        and solution.converged
+        and failure is None
+        and not _only_hazards(model, directions[:, flat])
+    ):
         remedy = "Drop a term, merge levels, or fix one of these parameters."
         moving = _involved(model, directions[:, :1], 0.2)
         if any(e.source.gap and moving[e.span].any() for e in model.equations):
@@ -135,6 +140,13 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
         )
     inverse = (directions[:, ~flat] / shares[~flat]) @ directions[:, ~flat].T
     return Curvature(inverse, basis, unknown, notes, failure, boundary)
+
+
+def _only_hazards(model: BoundModel, directions: Array) -> bool:
+    """Whether a grid's slope has merged two causes, which harms nothing else."""
+    moving = _involved(model, directions)
+    flat = [e.source for e in model.equations if moving[e.span].any()]
+    return all(any(hazard.held for hazard in e.hazards) for e in flat)
 
 
 def _limit_note(equation: BoundEquation, at_limit: Mask) -> str:

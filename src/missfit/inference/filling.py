@@ -17,7 +17,6 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from missfit.errors import NotIdentifiedError
-from missfit.families import Gamma, Lognormal
 from missfit.families.regression import fit_regressions
 from missfit.inference.fitted import Fitted
 from missfit.likelihood import Completions
@@ -106,56 +105,13 @@ class Filling:
         filler = Filler(everyone, fitted.theta, np.eye(len(fitted.theta)))
         return Filling(fitted.model, Sources([fitted]), [filler])
 
-    def shifted(
-        self,
-        equation: BoundEquation,
-        rows: Mask,
-        amount: float,
-        weights: Sequence[float],
-    ) -> Filling:
-        """With `amount` times `weights` added to the linear predictors in some rows."""
-        matrix, move = _shift(self.model, equation, amount, weights)
+    def mapped(self, rows: Mask, matrix: Array, move: Array) -> Filling:
+        """With an affine map applied to the parameters that fill some rows."""
         fillers = []
         for f in self.fillers:
             moved = Filler(f.rows & rows, matrix @ f.theta + move, matrix @ f.jacobian)
             fillers += [moved, replace(f, rows=f.rows & ~rows)]
         return replace(self, fillers=[f for f in fillers if f.rows.any()])
-
-
-def _shift(
-    model: BoundModel, equation: BoundEquation, amount: float, weights: Sequence[float]
-) -> tuple[Array, Array]:
-    """The affine map of the parameters that shifts a variable.
-
-    Auxiliaries would pull a measurement back, so they are made to see it unshifted.
-    Under a canonical link, as for categories and counts, they do not pull.
-    """
-    size = len(model.parameters.names)
-    matrix, move = np.eye(size), np.zeros(size)
-
-    def intercept(e: BoundEquation, slot: int) -> tuple[slice | int, int]:
-        return (e.cuts, -1) if e.family.n_cuts else (e.places[slot].start, 1)
-
-    for slot, weight in enumerate(weights):
-        where, sign = intercept(equation, slot)
-        move[where] = sign * weight * amount / equation.scale
-    if not (
-        equation.family.standardised or isinstance(equation.family, Gamma | Lognormal)
-    ):
-        return matrix, move
-    times, plus = (
-        (1.0, -amount) if equation.family.standardised else (np.exp(-amount), 0.0)
-    )
-    features = model.features
-    for e in (e for e in model.equations if e.source.origin == "auxiliary"):
-        for slot in e.means:
-            where, sign = intercept(e, slot)
-            for place, k in enumerate(e.features[slot], e.places[slot].start):
-                if features.items[k].plain == equation.variable:
-                    matrix[place, place] = times
-                    change = (times - 1) * features.centre[k] + plus
-                    matrix[where, place] = sign * change / features.scale[k]
-    return matrix, move
 
 
 class Filled:
@@ -203,14 +159,13 @@ class Filled:
             np.bincount(self._unit, model.weights)[self._owner] * self._shares
         )
 
-    def covariance(self, influences: Array) -> Array:
-        """Of estimates on which each completion has these direct effects, (Q, M)."""
+    def effects(self, influences: Array) -> tuple[Array, Array]:
+        """From each completion's effect on some estimates (Q, M): each row's, and G."""
         means = np.array(
             [np.bincount(self._owner, u * self._shares) for u in influences],
             dtype=float,
         )
-        gradient = self._through_parameters(influences, means)
-        return self._filling.sources.variance(means[:, self._unit], gradient)
+        return means[:, self._unit], self._through_parameters(influences, means)
 
     def _through_parameters(self, influences: Array, means: Array) -> Array:
         """G: how the sum of expected influences moves with the sources' parameters."""
@@ -261,7 +216,8 @@ def regress_filled(
     for (regression, _), cases in zip(weighted, used, strict=True):
         scores = regression.scores(regression.derivatives(found.theta, 1).first)[:, 0]
         influences[:, cases] += bread[:, regression.span] @ scores
-    return found.theta, basis @ filled.covariance(influences) @ basis.T
+    covariance = filling.sources.variance(*filled.effects(influences))
+    return found.theta, basis @ covariance @ basis.T
 
 
 def _tied_to_first(model: BoundModel) -> list[BoundEquation]:

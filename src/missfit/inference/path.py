@@ -34,6 +34,13 @@ class Path:
         for k, axis in enumerate(axes):
             self._multipliers[list(axis), k] = list(axis.values())
         self._moves = np.linalg.solve(model.parameters.matrix, self._multipliers)
+        # Where causes are not told apart, a neighbour's peak may not be the highest.
+        sets = (
+            model.columns[e.response].distinct
+            for e in model.equations
+            if e.source.hazards
+        )
+        self._has_mixture = any((np.log2(own[own > 0]) % 1).any() for own in sets)
         origin = (0.0,) * len(axes)
         self._first, self._likelihood = highest(model, **settings)
         self._visits = {origin: self._visit(model, self._first)}
@@ -50,6 +57,8 @@ class Path:
         model = replace(self._model, parameters=parameters)
         if not point:
             return model, self._first, self._likelihood
+        if self._has_mixture:
+            return model, *highest(model, **self._settings)
         if alone:
             return model, *estimate(model, self._guess(point), **self._settings)
         solution = follow(

@@ -16,11 +16,11 @@ from missfit.model.bound import BoundModel
 from missfit.model.causes import Mechanisms, check_waves, indicator_column
 from missfit.model.chain import Chain
 from missfit.model.coarse import (
-    bound_columns,
     bound_names,
     censoring,
     check_bounds,
     with_stand_ins,
+    without_ranges,
 )
 from missfit.model.derived import Indicator
 from missfit.model.expression import Derived, squeezed
@@ -81,7 +81,8 @@ def bind(
     names += [e.known for e in equations if e.known]
     columns = {name: sample.columns[name] for name in names}
     for name in (e.variable for e in equations):
-        columns |= {c.name: c for c in bound_columns(sample, name, notes)}
+        if censoring(sample, name) is not None:
+            columns |= {n: sample.columns[n] for n in bound_names(name)}
     sample = replace(sample, columns=columns)
     notes += _unused_levels(sample)
     gone = set(map(squeezed, mechanisms.dropped))
@@ -125,7 +126,15 @@ def _usable_rows(
     for name in sample.columns:
         if bound_names(name)[0] in sample.columns:
             check_bounds(sample, name, model.bounds)
+            if name in model.bounds:
+                sample = without_ranges(sample, name, model.bounds[name], notes)
     check_waves(model, sample)
+    used = {model.wave_of(name) for name in names}
+    if idle := [repr(wave) for k, wave in enumerate(model.waves) if k not in used]:
+        notes.append(
+            f"Waves in no equation, which say only who is at risk: {', '.join(idle)}. "
+            "To use their values, add them as auxiliaries."
+        )
     return sample
 
 

@@ -24,34 +24,38 @@ def bound_names(variable: str) -> tuple[str, str]:
 
 
 def censoring(sample: Sample, name: str) -> Array | None:
-    """The bounds (2, rows) that say something of a value, if any do.
-
-    A range that holds all that is known of every row is only the variable's own, as 0
-    to 100 is for a score, and a gap within it is wholly missing. To count the range's
-    probability in those rows alone would bias the fit.
-    """
+    """The variable's bounds (2, rows), if any row has one."""
     if bound_names(name)[0] not in sample.columns:
         return None
     bounds = np.array([sample.columns[n].values for n in bound_names(name)])
-    rows, exact = ~np.isnan(bounds).all(axis=0), sample.columns[name].observed
-    lower, upper = np.where(np.isnan(bounds), [[-np.inf], [np.inf]], bounds)
-    least = min(lower[rows].min(initial=np.inf), exact.min(initial=np.inf))
-    most = max(upper[rows].max(initial=-np.inf), exact.max(initial=-np.inf))
-    bounds[:, (lower <= least) & (upper >= most)] = np.nan
     return None if np.isnan(bounds).all() else bounds
 
 
-def bound_columns(sample: Sample, name: str, notes: list[str]) -> list[Column]:
-    """The lower and upper bounds that enter the likelihood, if any do."""
-    names, bounds = bound_names(name), censoring(sample, name)
-    if names[0] in sample.columns:
-        given = sample.columns[names[0]].seen | sample.columns[names[1]].seen
-        if ranges := sample.count(given & ~known(sample, name)):
-            notes.append(
-                f"Gaps in {name!r} whose bounds hold every value known, and which are "
-                f"so fitted as wholly missing: {ranges}."
-            )
-    return [] if bounds is None else list(map(Column, names, bounds))
+def without_ranges(
+    sample: Sample, name: str, ends: tuple[Bound, Bound], notes: list[str]
+) -> Sample:
+    """Drop the bounds that are only the variable's range, as 0 to 100 is for a score.
+
+    Those are numbers, not columns, and hold every value seen. To count the range's
+    probability in the gaps alone would bias the fit.
+    """
+    column = sample.columns[name]
+    low, high = (end if isinstance(end, float) else np.nan for end in ends)
+    if (column.values < low).any() or (column.values > high).any():
+        return sample
+    bounds = [sample.columns[n] for n in bound_names(name)]
+    ranged = bounds[0].seen | bounds[1].seen
+    for end, bound in zip(ends, bounds, strict=True):
+        ranged &= ~(bound.seen & isinstance(end, str))
+    if ranged.any():
+        notes.append(
+            f"Gaps in {name!r} whose bounds hold every value seen: "
+            f"{sample.count(ranged)}. They are fitted, and shifted, as if they had "
+            "none."
+        )
+    return sample.having(
+        b.with_values(np.where(ranged, np.nan, b.values)) for b in bounds
+    )
 
 
 def known(sample: Sample, name: str) -> Mask:

@@ -127,8 +127,11 @@ def analysis_alone(job: Job) -> BoundModel:
             if not f.gap
         ],
         auxiliary=(),
-        waves=(),
-        reasons={n: column for n, column in model.reasons.items() if n in names},
+        reasons={
+            n: column
+            for n, column in model.reasons.items()
+            if n in {*names, *model.waves}
+        },
         fixed={n: x for n, x in model.fixed.items() if not _is_of_gap(n)},
         equal=[g for g in model.equal if not any(map(_is_of_gap, g))],
         **own,

@@ -16,6 +16,7 @@ from missfit.display.text import number
 from missfit.errors import DataError, ModelError
 from missfit.inference.filling import Filling
 from missfit.inference.patterns import Patterns
+from missfit.inference.shifting import note_on_damping, shifted
 from missfit.model.bound import BoundModel
 from missfit.model.sample import read_column
 from missfit.numerics.arrays import Mask
@@ -109,7 +110,8 @@ def with_shifts(
             equation = model.equation_of[model.position[name]]
             rows = borrowers & arms[arm if by is None else match("shift", arm, arms)]
             weights = level_weights(equation, level)
-            filling = filling.shifted(equation, rows, float(amount), weights)
+            filling = shifted(filling, equation, rows, float(amount), weights)
+            notes += note_on_damping(model, equation, rows)
             where = "" if by is None else f" where {by} is {arm}"
             notes.append(
                 f"The borrowed {name!r} is shifted by {number(float(amount))}{where}, "

@@ -192,10 +192,7 @@ class Sensitivity:
         columns["Lowest"] = list(map(number, table["estimate"].min()))
         columns["Highest"] = list(map(number, table["estimate"].max()))
         if len(self._varied) == len(self._scenarios) == 1:
-            points = (self.tipping_point(term, alpha) for term in columns[""])
-            columns["Tipping point"] = [
-                "none in range" if x is None else number(x) for x in points
-            ]
+            columns["Tipping point"] = [self._described(term, alpha) for term in terms]
         else:
             counts = table["holds"].agg(["sum", "size"]).to_numpy()
             columns[f"Fits whose {interval_label(alpha)} holds 0"] = [
@@ -225,6 +222,13 @@ class Sensitivity:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def _described(self, term: str, alpha: float) -> str:
+        try:
+            point = self.tipping_point(term, alpha)
+        except NotIdentifiedError:
+            return "n/a"
+        return "none in range" if point is None else number(point)
 
     def _look_up(self, what: Any, order: str, point: Point) -> Estimates | None:
         walked = self._walk(what).get((order, point))
@@ -343,7 +347,12 @@ class Sensitivity:
             return float(found._intervals(alpha)[side, found._names.index(name)] - null)
 
         places = [point[axis] for point in line if (order, point) in known]
-        if line[0][axis] < 0 < line[-1][axis] and 0 not in places:
+        zero = (*line[0][:axis], 0.0, *line[0][axis + 1 :])
+        if (
+            line[0] < zero < line[-1]
+            and zero not in line
+            and self._look_up(what, order, zero)
+        ):
             places = sorted([*places, 0.0])
         best, limit = None, None
         for low, high in sorted(

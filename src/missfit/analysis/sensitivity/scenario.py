@@ -65,7 +65,7 @@ def rows_reached(model: BoundModel, departure: Departure, gaps: Mask) -> Mask:
     if not np.any(gaps):
         raise DataError(
             f"There is no row in which {departure.whose}, so nothing to vary. Check "
-            "the names, and any subset."
+            "the names and any subset. A censored value is not shifted."
         )
     return gaps
 

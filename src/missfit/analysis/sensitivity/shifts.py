@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from missfit.analysis.coefficients import FilledEstimates
 from missfit.analysis.job import Job
 from missfit.analysis.result import Fit
@@ -28,7 +26,7 @@ from missfit.analysis.sensitivity.scenario import (
 from missfit.errors import ModelError
 from missfit.inference.filling import Filling
 from missfit.inference.path import Point
-from missfit.model.bound import BoundModel
+from missfit.inference.shifting import note_on_damping, shifted
 from missfit.model.derived import Gap, Indicator
 from missfit.model.expression import column_expression
 from missfit.model.formula import Term
@@ -69,7 +67,7 @@ class Shifts(Scenario):
                     for j in equation.means
                 )
                 axes.append(dict(zip(places, weights, strict=True)))
-                notes += _note_on_damping(bound, variable, rows)
+            notes += note_on_damping(bound, equation, rows, d.variable != response)
         super().__init__(job, (bound, design), axes, scales, list(dict.fromkeys(notes)))
         self._last: tuple[Point, Fit, Filling] | None = None
 
@@ -87,8 +85,10 @@ class Shifts(Scenario):
             return fit
         model = filling.model
         for k, (rows, weights) in self._of_response.items():
-            filling = filling.shifted(model.equations[0], rows, point[k], weights)
-        return FilledEstimates(filling, model, fit._fitted.theta, fit.notes)
+            filling = shifted(filling, model.equations[0], rows, point[k], weights)
+        return FilledEstimates(
+            filling, model, fit._fitted.theta, fit.notes, base=fit._fitted
+        )
 
 
 def is_selected(job: Job, variable: str) -> bool:
@@ -106,18 +106,3 @@ def _term(job: Job, departure: Departure) -> Term:
         )
     indicator = Indicator.of(Gap.of(departure.variable, departure.reason), wholly=True)
     return column_expression(indicator), *filter(None, [departure.group])
-
-
-def _note_on_damping(model: BoundModel, variable: int, rows: Mask) -> list[str]:
-    below = (model.equation_of[k] for k in model.descendants(variable)[1:])
-    seen = [
-        e.variable
-        for e in below
-        if not e.source.gap and np.any(model.columns[e.response].seen & rows)
-    ]
-    note = (
-        f"{', '.join(map(repr, seen))} still say something of the missing "
-        f"{model.columns[variable].name!r}, whose values so move by less than the "
-        "shift."
-    )
-    return [note] if seen else []

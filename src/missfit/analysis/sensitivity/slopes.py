@@ -53,6 +53,15 @@ class Slopes(Scenario):
             _tied(model, hazards, (gap, _factor(hazards[gap], d.variable, sample)))
             for d, gap in zip(departures, gaps, strict=True)
         ]
+        axes_of = [
+            (_name(t), d.group)
+            for d, own in zip(departures, targets, strict=True)
+            for t in own
+        ]
+        if len(set(axes_of)) < len(axes_of):
+            raise ModelError(
+                "equal= ties these slopes, so they are one. Vary only one of them."
+            )
         job = replace(job, model=_unconstrained(model, targets, notes))
         written = job.written
         held: list[dict[tuple[Gap, Term], float]] = []
@@ -197,7 +206,9 @@ def _with_hazard(
 ) -> tuple[Model, Gap]:
     """The model with an equation for the departure's gaps, and its left side."""
     texts, gaps = list(model.equations), model.gaps_of(d.variable)
-    right = " + ".join(_complete_predictors(job, sample)) or "1"
+    right = " + ".join(
+        [quote(d.variable), *_complete_predictors(job, sample, d.variable)]
+    )
     if not gaps:
         gap = Gap.of(d.variable, d.reason)
         others = _other_reasons(model, sample, d) if d.reason else []
@@ -217,6 +228,12 @@ def _with_hazard(
             for g in gaps
             if len(gaps) == 1 or d.variable in model.formulas[lefts.index(g)].predictors
         ]
+    if not chosen and gaps[0].cause is None:
+        raise ModelError(
+            f"{gaps[0].spelling} pools every cause, so it has no slope for "
+            f"{d.reason!r} alone. Write an equation for each cause, or leave reason= "
+            "out."
+        )
     if len(chosen) != 1:
         raise ModelError(
             f"Say which cause of the gaps in {d.variable!r} the slope is for, with "
@@ -243,13 +260,18 @@ def _other_reasons(model: Model, sample: Sample, d: Departure) -> list[str]:
     )
 
 
-def _complete_predictors(job: Job, sample: Sample) -> list[str]:
+def _complete_predictors(job: Job, sample: Sample, variable: str) -> list[str]:
+    """The predictors that every row at risk shows, such as the earlier waves."""
     written = [e for e in job.written if not e.gap]
     names = [n for e in written for n in e.variables if not isinstance(n, Indicator)]
     filled = np.any([sample.columns[name].seen for name in names], axis=0)
+    if wave := job.model.wave_of(variable):
+        filled &= sample.columns[job.model.waves[wave - 1]].seen
     coded = categories_in(f for e in written for f in e.formula.factors)
     return [
         coded[name].text if name in coded else quote(name)
         for name in dict.fromkeys(n for e in written for n in e.predictors)
-        if name in names and sample.columns[name].seen[filled].all()
+        if name in names
+        and name != variable
+        and sample.columns[name].seen[filled].all()
     ]
