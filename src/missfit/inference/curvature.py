@@ -224,14 +224,14 @@ def _idle_causes(
 ) -> list[int]:
     """The slots of the hazards that cannot be told from 0 in any row."""
     gap, idle = equation.source.gap, []
-    for j, (own, place) in enumerate(
-        zip(equation.features, equation.places, strict=True) if gap else ()
-    ):
-        slot = solution.theta[place] @ np.nan_to_num(model.observed_features[own])
-        if (-slot if gap and gap.observed else slot).max() < -_FAR:
-            idle += [j] * bool(
-                _variances(model, solution)[place.start] > _IDLE_ERROR**2
-            )
+    if gap is None:
+        return []
+    for j, place in enumerate(equation.places):
+        slopes = -solution.theta[place] if gap.observed else solution.theta[place]
+        if slopes[0] < -_FAR:  # the mean over rows, so it is quick to rule out
+            features = np.nan_to_num(model.observed_features[equation.features[j]])
+            vague = _variances(model, solution)[place.start] > _IDLE_ERROR**2
+            idle += [j] * bool(vague and (slopes @ features).max() < -_FAR)
     return idle
 
 

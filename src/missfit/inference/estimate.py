@@ -116,13 +116,11 @@ def estimate(
     n_jobs: int | None = None,
 ) -> tuple[Solution, Likelihood]:
     """Maximise, refining the integration until the estimates stop moving."""
+    theta = starting_values(model) if start is None else nearest_allowed(model, start)
     with Progress(control.progress) as progress:
         search = _Search(model, method, control, seed, progress)
         likelihood = FactoredLikelihood(
             model, condition=not control.general, n_jobs=n_jobs, tick=search.report
-        )
-        theta = (
-            starting_values(model) if start is None else nearest_allowed(model, start)
         )
         return search.run(likelihood, theta), likelihood
 
