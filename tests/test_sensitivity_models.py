@@ -154,3 +154,15 @@ def test_the_default_hazard_of_a_wave_has_the_earlier_ones():
             waves=waves,
             equal=[["missing(y)~y", "missing(last)~last"]],
         )
+
+
+def test_a_shift_beside_many_gaps_agrees_with_the_finer_rule_of_a_mixture():
+    table = with_gaps(make_table(600), "y", "x", "w", "z", "heavy", share=0.35)
+    formula, keywords = "y ~ x + w + z + heavy", {"covariates": "normal"}
+    found = mf.sensitivity(formula, table, "y", 2, **keywords).table
+    mixed = mf.pattern_mixture(formula, table, shift=2, **keywords).tidy()
+
+    assert found["estimate"].to_numpy() == pytest.approx(mixed["estimate"].to_numpy())
+    assert found["std_error"].to_numpy() == pytest.approx(
+        mixed["std_error"].to_numpy(), rel=0.01
+    )

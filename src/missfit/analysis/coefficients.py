@@ -8,8 +8,9 @@ import numpy as np
 
 from missfit.analysis.averages import mixture_mean
 from missfit.inference.estimates import Estimates
-from missfit.inference.filling import Filling, regress_filled
+from missfit.inference.filling import Filling
 from missfit.inference.fitted import Fitted
+from missfit.inference.projection import Projection
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array
 from missfit.numerics.parallel import numerical_work
@@ -38,9 +39,8 @@ class FilledEstimates(Estimates):
         self,
         filling: Filling,
         analysis: BoundModel,
-        start: Array,
+        projection: Projection,
         notes: Sequence[str],
-        curved: bool = False,
         base: Fitted | None = None,
     ) -> None:
         first, self._filling = analysis.equations[0], filling
@@ -48,8 +48,8 @@ class FilledEstimates(Estimates):
         failure = next(filter(None, (s.failure for s in filling.sources.fits)), None)
         self.converged = failure is None
         self.nobs = filling.model.count(np.ones(len(filling.model.rows), dtype=bool))
-        theta, covariance = regress_filled(filling, analysis, start, curved)
-        values, jacobian = analysis.parameters.natural(theta)
+        covariance = projection.covariance(filling)
+        values, jacobian = analysis.parameters.natural(projection.theta)
         own, names, terms = coefficients_of(first, first.means)
         super().__init__(
             names,

@@ -16,13 +16,11 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from missfit.errors import NotIdentifiedError
-from missfit.families.regression import fit_regressions
 from missfit.inference.fitted import Fitted
-from missfit.likelihood import Completions
+from missfit.likelihood import Completions, Fineness
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.likelihood.factored.plan import distinct_columns
-from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.bound import BoundModel
 from missfit.numerics.arrays import Array, Mask
 
 
@@ -117,12 +115,14 @@ class Filling:
 class Filled:
     """`values` (variables, M) are completions of `variables`, with their `weights`.
 
-    A value that is not applicable stays blank. `curved` asks for finer rules, as terms
-    that are not quadratic in the normal variables need.
+    A value that is not applicable stays blank.
     """
 
     def __init__(
-        self, filling: Filling, variables: Collection[int], curved: bool = False
+        self,
+        filling: Filling,
+        variables: Collection[int],
+        fineness: Fineness = Fineness.QUINTIC,
     ) -> None:
         self._filling, model = filling, filling.model
         wanted = np.zeros(model.values.shape, dtype=bool)
@@ -144,7 +144,7 @@ class Filled:
                 some = Completions(model.values[:, rows], np.ones(len(rows)))
                 likelihood = FactoredLikelihood(model, some, keep=keep)
                 likelihood.adapt(filler.theta, 1)
-                found = likelihood.spread(filler.theta, keep, curved)
+                found = likelihood.spread(filler.theta, keep, fineness)
                 start = sum(len(part.weights) for part in parts)
                 self._spans.append((filler, slice(start, start + len(found.weights))))
                 parts.append(
@@ -179,54 +179,3 @@ class Filled:
             for units in likelihood.units(filler.theta):
                 total += centred[:, units.rows] @ units.scores.T @ filler.jacobian
         return total
-
-
-def regress_filled(
-    filling: Filling, analysis: BoundModel, start: Array, curved: bool
-) -> tuple[Array, Array]:
-    """The parameters and their covariance, had `analysis` been fitted with no gaps."""
-    equations, position = _tied_to_first(analysis), filling.model.position
-    names = [
-        analysis.columns[k].name for e in equations for k in (e.response, *e.parents)
-    ]
-    filled = Filled(filling, {position[name] for name in names}, curved)
-    values = {name: filled.values[k] for name, k in position.items()}
-    size, free = len(filled.weights), np.zeros(len(start), dtype=bool)
-    features = np.zeros((len(analysis.features.items), size))
-    weighted, used = [], []
-    for e in equations:
-        free[e.span], own = True, np.unique(np.concatenate(e.features))
-        features[own] = analysis.features.evaluate(values, size, own)
-        y, known = values[e.variable], values.get(e.source.known or "")
-        used.append(np.flatnonzero(np.isfinite(y + features[own].sum(axis=0))))
-        known = None if known is None else known[used[-1]]
-        regression = e.regression(features, y[used[-1]], known, used[-1])
-        weighted.append((regression, filled.weights[used[-1]]))
-    space = analysis.parameters.freeing(free, start).space
-    found = fit_regressions(weighted, start, space, np.zeros(len(start)), 1e-14)
-    basis = space.directions(np.eye(len(start))[:, space.at_limit(found.theta)])
-    information = basis.T @ found.totals.information @ basis
-    if not found.converged or np.linalg.eigvalsh(information)[0] < 1e-8:
-        raise NotIdentifiedError(
-            f"{equations[0].source.formula} has no finite estimates on the filled "
-            "rows. Merge levels, drop a term, or use a smaller shift."
-        )
-    bread = np.linalg.solve(information, basis.T)
-    influences = np.zeros((len(bread), size))
-    for (regression, _), cases in zip(weighted, used, strict=True):
-        scores = regression.scores(regression.derivatives(found.theta, 1).first)[:, 0]
-        influences[:, cases] += bread[:, regression.span] @ scores
-    covariance = filling.sources.variance(*filled.effects(influences))
-    return found.theta, basis @ covariance @ basis.T
-
-
-def _tied_to_first(model: BoundModel) -> list[BoundEquation]:
-    parameters = model.parameters
-    tied = [parameters.position(name) for group in parameters.equal for name in group]
-    owners = [
-        e for e in model.equations if any(e.span.start <= k < e.span.stop for k in tied)
-    ]
-    first = model.equations[0]
-    if not any(e is first for e in owners):
-        return [first]
-    return [e for e in owners if not e.source.gap]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,14 @@ from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Totals
 
 ROUGH = -1  # the level of rules that serve only to find a maximum
+
+
+class Fineness(Enum):
+    """What a rule over normal gaps must integrate: polynomials, or any curve."""
+
+    CUBIC = auto()
+    QUINTIC = auto()
+    CURVED = auto()
 
 
 @dataclass(frozen=True)

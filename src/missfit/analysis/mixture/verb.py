@@ -17,8 +17,10 @@ from missfit.analysis.mixture.options import read_sets, with_shifts
 from missfit.errors import ConvergenceWarning, ModelError
 from missfit.inference.filling import Filling
 from missfit.inference.patterns import Patterns
+from missfit.inference.projection import regress_filled
 from missfit.inference.restrictions import borrowing, through_combination
 from missfit.inference.start import starting_values
+from missfit.likelihood import Fineness
 from missfit.model.bound import BoundModel
 from missfit.model.spec import Model, check_choice
 from missfit.numerics.parallel import numerical_work
@@ -111,18 +113,20 @@ def pattern_mixture(
         notes += [*job.table.notes, *_notes_on(filling)]
         analysis = analysis_alone(job) if order else bound
         start = starting_values(analysis)
-        result = PatternMixture(filling, analysis, start, notes, _is_curved(analysis))
+        projection = regress_filled(filling, analysis, start, _fineness(analysis))
+        result = PatternMixture(filling, analysis, projection, notes)
     result.shares = patterns.table()
     if not result.converged:
         warnings.warn(result.notes[-1], ConvergenceWarning, stacklevel=2)
     return result
 
 
-def _is_curved(model: BoundModel) -> bool:
-    """Whether the analysis's score is more than quadratic in its variables."""
+def _fineness(model: BoundModel) -> Fineness:
+    """A linear regression's score is quadratic in its variables, and so is easy."""
     first = model.equations[0]
     items = (model.features.items[k] for k in first.mean_features)
-    return not first.is_plain_normal or any(f.variables and not f.plain for f in items)
+    linear = first.is_plain_normal and all(f.plain or not f.variables for f in items)
+    return Fineness.QUINTIC if linear else Fineness.CURVED
 
 
 def _notes_on(filling: Filling) -> list[str]:

@@ -24,8 +24,8 @@ from missfit.analysis.sensitivity.scenario import (
     rows_reached,
 )
 from missfit.errors import ModelError
-from missfit.inference.filling import Filling
 from missfit.inference.path import Point
+from missfit.inference.projection import Anchor
 from missfit.inference.shifting import note_on_damping, shifted
 from missfit.model.derived import Gap, Indicator
 from missfit.model.expression import column_expression
@@ -69,7 +69,7 @@ class Shifts(Scenario):
                 axes.append(dict(zip(places, weights, strict=True)))
             notes += note_on_damping(bound, equation, rows, d.variable != response)
         super().__init__(job, (bound, design), axes, scales, list(dict.fromkeys(notes)))
-        self._last: tuple[Point, Fit, Filling] | None = None
+        self._last: tuple[Point, Fit, Anchor] | None = None
 
     def at(self, point: Point, alone: bool = False) -> Result:
         others = tuple(
@@ -78,17 +78,16 @@ class Shifts(Scenario):
         last = self._last
         if alone or last is None or last[0] != others:
             fit = self._fit(others, alone)
-            last = others, fit, Filling.of(fit._fitted)
+            last = others, fit, Anchor(fit._fitted)
             self._last = None if alone else last
-        _, fit, filling = last
+        _, fit, anchor = last
         if point == others or not fit.converged:
             return fit
-        model = filling.model
+        model, filling = anchor.fitted.model, anchor.filling
         for k, (rows, weights) in self._of_response.items():
             filling = shifted(filling, model.equations[0], rows, point[k], weights)
-        return FilledEstimates(
-            filling, model, fit._fitted.theta, fit.notes, base=fit._fitted
-        )
+        projection = anchor.regress(filling)
+        return FilledEstimates(filling, model, projection, fit.notes, anchor.fitted)
 
 
 def is_selected(job: Job, variable: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from missfit.likelihood import Completions
+from missfit.likelihood import Completions, Fineness
 from missfit.likelihood.factored.collapse import independent_directions
 from missfit.likelihood.factored.posterior import Posterior
 from missfit.numerics.arrays import Array, Index, Mask
@@ -65,7 +65,9 @@ def drawn(posterior: Posterior, draws: int, rng: np.random.Generator) -> Complet
     return _complete(posterior, chosen, weights, noise)
 
 
-def spread(posterior: Posterior, variables: Sequence[int], curved: bool) -> Completions:
+def spread(
+    posterior: Posterior, variables: Sequence[int], fineness: Fineness
+) -> Completions:
     """Every node, times a Gauss rule over the normal remainder of `variables`.
 
     Other normal gaps may stay blank. Where that is too many, stratified draws stand in.
@@ -79,7 +81,7 @@ def spread(posterior: Posterior, variables: Sequence[int], curved: bool) -> Comp
     shares = shares.T.ravel()
     chosen = np.flatnonzero(shares > 1e-14)
     sizes = sizes[chosen // len(posterior.shares)] * (posterior.remainder is not None)
-    rules = {m: _normal_rule(m, curved) for m in np.unique(sizes).tolist()}
+    rules = {m: _normal_rule(m, fineness) for m in np.unique(sizes).tolist()}
     count = sum((sizes == m).sum() * len(rule[1]) for m, rule in rules.items())
     if count > _MOST_LISTED * max(len(block.starts), 100):
         return drawn(posterior, _DRAWS, np.random.default_rng(0))
@@ -94,9 +96,13 @@ def spread(posterior: Posterior, variables: Sequence[int], curved: bool) -> Comp
     return Completions.joined(parts)
 
 
-def _normal_rule(dimension: int, curved: bool) -> tuple[Array, Array]:
+def _normal_rule(dimension: int, fineness: Fineness) -> tuple[Array, Array]:
     if not dimension:
         return np.empty((0, 1)), np.ones(1)
+    if fineness is Fineness.CUBIC and dimension > 2:
+        axes = np.sqrt(dimension) * np.eye(dimension)
+        return np.hstack([axes, -axes]), np.full(2 * dimension, 0.5 / dimension)
+    curved = fineness is Fineness.CURVED
     points, log_weights = standard_rule(
         dimension, curved * {1: 5, 2: 3, 3: 2}.get(dimension, 0)
     )

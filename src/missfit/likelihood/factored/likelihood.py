@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from missfit.likelihood import ROUGH, Completions, Units
+from missfit.likelihood import ROUGH, Completions, Fineness, Units
 from missfit.likelihood.factored import completions
 from missfit.likelihood.factored.axes import Axes
 from missfit.likelihood.factored.block import Rows
@@ -156,7 +156,7 @@ class FactoredLikelihood:
         )
 
     def spread(
-        self, theta: Array, variables: Sequence[int], curved: bool
+        self, theta: Array, variables: Sequence[int], fineness: Fineness
     ) -> Completions:
         """Completions that give the distribution of `variables`, which are kept.
 
@@ -164,7 +164,7 @@ class FactoredLikelihood:
         """
         parts = []
         for units, posterior in self.posteriors(theta):
-            found = completions.spread(posterior, variables, curved)
+            found = completions.spread(posterior, variables, fineness)
             row = posterior.block.nodes.row[posterior.block.starts]
             weights = found.weights / posterior.block.rows.weights[found.units]
             parts.append(
