@@ -144,6 +144,14 @@ def test_a_mar_that_would_bias_the_fit_is_refused(vague, causes, reason):
         mf.fit(model(moved="mar()"), survey(**vague), causes=causes)
 
 
+def test_the_report_prints_in_full():
+    report = mf.ignorability(model(moved="mar()"), survey())
+    text = " ".join(str(report).split())
+
+    assert all(why in text for why in report["why"])
+    assert "y moved" in text
+
+
 def test_a_mar_inside_a_recorded_set_of_other_causes_is_refused():
     equations = ["y ~ x", *(model()[2:3]), "missing(y, 'moved') ~ mar()", *model()[3:]]
 
@@ -325,4 +333,14 @@ def test_look_alikes_of_not_applicable_are_asked_about(label):
     ).llf == pytest.approx(mf.fit("y ~ x", table[applies]).llf)
     assert mf.fit("y ~ x", mf.decode(table, applicable=[label])).llf == pytest.approx(
         mf.fit("y ~ x", table[["y", "x"]]).llf
+    )
+
+
+def test_an_arrow_dictionary_keeps_its_gaps_and_its_order():
+    table = with_gaps(make_table(), "g")
+    table["g"] = pd.Categorical(table["g"], ["c", "a", "b"], ordered=True)
+    arrow = mf.fit("y ~ g", pa.Table.from_pandas(table))
+
+    pd.testing.assert_frame_equal(
+        arrow.joint.tidy(), mf.fit("y ~ g", table).joint.tidy()
     )

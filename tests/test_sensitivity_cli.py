@@ -92,3 +92,13 @@ def test_the_command_refuses_in_one_sentence(run, file, options, message):
 
     assert (found.status, found.out) == (2, "")
     assert message in found.err
+
+
+def test_the_fit_command_asks_about_a_look_alike(run, file):
+    command = ["fit", *file[:2], "--codes", "y=-8:NAP,-9:refused"]
+    asked, told = run(*command), run(*command, "--not-applicable", "NAP")
+    moved = (trial()["y__reason"] == "moved").sum()
+
+    assert asked.status == 2
+    assert "--not-applicable" in asked.err
+    assert f"not applicable: {moved}" in told.out

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from missfit.data.reasons import NOT_APPLICABLE
+from missfit.display.summary import Summary
 from missfit.display.text import number
 from missfit.inference.fitted import Fitted
 from missfit.model.bound import BoundEquation, BoundModel
@@ -35,10 +36,30 @@ def verdicts(model: BoundModel) -> list[Verdict]:
     return found
 
 
+class _Report(pd.DataFrame):
+    """Prints every reason in full, where pandas would cut it short."""
+
+    def __repr__(self) -> str:
+        if self.empty or not {"variable", "cause", "why"} <= set(self.columns):
+            return super().__repr__()
+        cells = self.drop(columns="why").astype(str).to_dict("list")
+        reasons = [
+            f"{v}, {c}: {why}"
+            for v, c, why in self[["variable", "cause", "why"]].to_numpy()
+        ]
+        return str(
+            Summary(
+                "",
+                {str(k): own for k, own in cells.items()},
+                sections=[("Why", reasons)],
+            )
+        )
+
+
 def ignorability_table(model: BoundModel) -> pd.DataFrame:
     columns = ["variable", "cause", "rows", "mechanism", "modelled", "ignorable", "why"]
     records = [asdict(v) | {"variable": str(v.variable)} for v in verdicts(model)]
-    return pd.DataFrame(records, columns=columns)
+    return _Report(records, columns=columns)
 
 
 def describe_causes(model: BoundModel) -> list[str]:

@@ -48,8 +48,10 @@ def not_applicable(model: Model, sample: Sample) -> dict[str, Mask]:
                 raise DataError(
                     f"{name!r} is missing with the reason {label!r}, first in "
                     f"{sample.row_name(rows)}, which may or may not mean that there is "
-                    f"no value to know. Say which: mf.decode(data, not_applicable="
-                    f"[{label!r}]), or applicable=[{label!r}] if a value is hidden."
+                    "no value to know. Say which: mf.decode(data, "
+                    f"not_applicable=[{label!r}]), or applicable=[{label!r}] if a "
+                    "value is hidden. On the command line, use --not-applicable or "
+                    "--applicable."
                 )
     # What ends at one wave, as life does, does not come back.
     ended = np.zeros(len(sample.rows), dtype=bool)
