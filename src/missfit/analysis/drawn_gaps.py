@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from missfit.data.reasons import SUFFIX, reason_key
+from missfit.data.reasons import reason_key
 from missfit.model.causes import joined
 from missfit.model.derived import Gap, Indicator, sources
 from missfit.model.spec import Equation, Model
@@ -30,7 +30,7 @@ class DrawnGaps:
         """Whether any drawn cause can remove the indicator's variable."""
         return any(
             gap in self._struck
-            for v in self._deciding(name.gap.variable)
+            for v in self._model.deciding(name.gap.variable)
             for gap in self._model.gaps_of(v)
         )
 
@@ -59,19 +59,14 @@ class DrawnGaps:
                 labels = np.full(self._size, None)
                 for label, own in causes.items():
                     labels[own] = label
-                frame[
-                    self._model.reasons.get(variable, sources(variable)[0] + SUFFIX)
-                ] = labels
+                frame[self._model.reason_column(variable)] = labels
         return frame
-
-    def _deciding(self, variable: str) -> list[str]:
-        return [*self._model.waves[: self._model.wave_of(variable) or 0], variable]
 
     def _removed(self, variable: str) -> tuple[Mask, dict[str, Mask]]:
         """The rows that lack the variable, and those that left by each named cause."""
         gone = np.zeros(self._size, dtype=bool)
         causes: dict[str, Mask] = {}
-        for name in self._deciding(variable):
+        for name in self._model.deciding(variable):
             for gap in (g for g in self._model.gaps_of(name) if g in self._struck):
                 if gap.cause is not None:
                     causes[gap.cause] = causes.get(gap.cause, False) | (

@@ -100,8 +100,7 @@ def _only_ancestors(model: BoundModel, given: Array) -> Array:
     """The values that predict the response; a row without gaps needs no others."""
     used = _inputs(model)
     values = model.blanked(given, set(model.equation_of) - set(used))
-    bounds = {k for e in model.equations for k in e.bounds}
-    for k in set(range(len(values))) - set(model.equation_of) - bounds:
+    for k in set(range(len(values))) - set(model.equation_of) - model.bound_columns:
         values[k, np.isnan(values[k])] = model.fillers[k]
     return values
 
@@ -113,7 +112,7 @@ def _inputs(model: BoundModel) -> list[int]:
     equations = (
         model.equation_of[k] for k in (response, *found) if k in model.equation_of
     )
-    names = (name for e in equations for name in e.source.variables[not e.source.gap :])
+    names = (name for e in equations for name in e.source.term_names)
     return sorted({*found, *(model.position[name] for name in names)})
 
 

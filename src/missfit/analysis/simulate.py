@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 
 from missfit.analysis.drawn_gaps import DrawnGaps, with_competing_joined
-from missfit.data.reasons import NOT_APPLICABLE, SUFFIX
+from missfit.data.reasons import NOT_APPLICABLE
 from missfit.data.table import Column, Table
 from missfit.errors import DataError, ModelError
 from missfit.families import Binomial, Family, Flexible, Multinomial, Normal
 from missfit.families.categorical import Categories
 from missfit.model.bound import BoundModel, Slot, cut_names, slots_of
-from missfit.model.derived import Gap, Indicator, sources
+from missfit.model.derived import Gap, Indicator
 from missfit.model.expression import squeezed, suggestion
 from missfit.model.sample import read_column
 from missfit.model.spec import Equation, Model, as_model, causal_order
@@ -122,11 +122,10 @@ def simulate_fitted(
             e.source, e.family, e.slots, params, named, len(rows), rng
         )
         gaps.record(e.source, named[e.variable])
-    bounds = {k for e in model.equations for k in e.bounds}
     shown = [
         c
         for k, c in enumerate(model.columns)
-        if k not in bounds and not isinstance(c.name, Gap | Indicator)
+        if k not in model.bound_columns and not isinstance(c.name, Gap | Indicator)
     ]
     columns = {str(c.name): c.with_values(named[c.name]).to_pandas() for c in shown}
     frame = gaps.applied(pd.DataFrame(columns, index[rows]), [c.name for c in shown])
@@ -142,7 +141,7 @@ def simulate_fitted(
             frame[str(e.variable)] = drawn.mask(within)
     for k, absent in model.inapplicable.items():
         name = model.columns[k].name
-        reason = specified.reasons.get(name, sources(name)[0] + SUFFIX)
+        reason = specified.reason_column(name)
         frame[str(name)] = frame[str(name)].mask(absent[rows])
         frame[reason] = np.where(
             absent[rows], NOT_APPLICABLE, frame.get(reason, np.full(len(rows), None))

@@ -108,7 +108,8 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     )
     least = np.clip(bend, _LEAST_OBSERVED, 1e-4)
     flat = shares < (1e-3 if solution.sampled else least)
-    names = _names(model, _involved(model, directions[:, :1], 0.2))
+    moving = _involved(model, directions[:, :1], 0.2)
+    names = _names(model, moving)
     if (
         flat.any()
         and solution.converged
@@ -116,7 +117,6 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
         and not _only_hazards(model, directions[:, flat])
     ):
         remedy = "Drop a term, merge levels, or fix one of these parameters."
-        moving = _involved(model, directions[:, :1], 0.2)
         if any(e.source.gap and moving[e.span].any() for e in model.equations):
             remedy = (
                 "Leave a predictor out of the missingness equation, record the causes, "
@@ -236,7 +236,7 @@ def _idle_causes(
 
 
 def _variances(model: BoundModel, solution: Solution) -> Array:
-    basis = model.parameters.space.directions(np.empty((len(solution.theta), 0)))
+    basis = model.parameters.space.directions()
     values, vectors = np.linalg.eigh(basis.T @ solution.totals.information @ basis)
     return np.asarray(np.square(basis @ vectors) @ (1 / np.maximum(abs(values), 1e-12)))
 

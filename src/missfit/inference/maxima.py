@@ -157,7 +157,7 @@ class _Scout:
         return found
 
     def _is_clear(self, peak: Optimum) -> bool:
-        basis = self._model.parameters.space.directions(np.empty((len(peak.theta), 0)))
+        basis = self._model.parameters.space.directions()
         inverse = basis @ np.linalg.pinv(basis.T @ peak.curvature @ basis) @ basis.T
         errors = np.sqrt(np.abs(np.diag(inverse)))[self._slopes]
         # Either far from 0, or so well known that a second peak has no room.

@@ -135,18 +135,14 @@ def _held_to(large: BoundModel, small: BoundModel) -> Parameters | None:
             narrow.family.n_cuts,
         ):
             return None
-        if not {n for f in narrow.formulas for x in f.factors for n in x.names} <= set(
-            values
-        ):
+        if not set(narrow.source.term_names) <= set(values):
             return None
         for j in range(len(wide.slots)):
             blocks.append(_predictors(((large, wide), (small, narrow)), j, values))
             blocks[-1][:, len(own.names) :] *= sign
     left, right = np.split(np.vstack(blocks), [len(own.names)], axis=1)
 
-    outer, inner = (
-        p.space.directions(np.empty((len(p.names), 0))) for p in (own, other)
-    )
+    outer, inner = own.space.directions(), other.space.directions()
     gap = right @ other.space.origin - left @ own.space.origin
     design, targets = left @ outer, np.column_stack([right @ inner, gap])
     mixtures = np.linalg.lstsq(design, targets, rcond=1e-11)[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -241,6 +241,11 @@ class BoundModel:
         items = enumerate(self.features.items)
         return [k for k, item in items if drawn.isdisjoint(item.variables)]
 
+    @cached_property
+    def bound_columns(self) -> set[int]:
+        """The positions of the columns that hold another variable's bounds."""
+        return {k for e in self.equations for k in e.bounds}
+
     def applies(self, variable: int) -> Mask:
         """The rows in which the variable has a value, seen or hidden."""
         return ~self.inapplicable.get(variable, np.zeros(len(self.rows), dtype=bool))
@@ -266,9 +271,6 @@ class BoundModel:
 
     def named(self, values: Array) -> dict[str, Array]:
         return dict(zip(self.position, values, strict=True))
-
-    def holding(self, fixed: Mapping[str, float]) -> BoundModel:
-        return replace(self, parameters=self.parameters.holding(fixed))
 
     def descendants(self, variable: int) -> list[int]:
         """The variable, and all that it predicts, directly or not."""

@@ -40,7 +40,6 @@ class Verdict:
     modelled: bool
     ignorable: bool
     why: str
-    hidden: tuple[str, ...] = ()  # its predictors that a row at risk may lack
 
 
 def indicator_column(name: Indicator, sample: Sample) -> Column:
@@ -231,7 +230,6 @@ class Mechanisms:
                     not waived,
                     not culprit,
                     why,
-                    own,
                 )
             )
             if waived:

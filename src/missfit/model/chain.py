@@ -91,7 +91,8 @@ class Chain:
                 and not (v in self._inapplicable and v in self._auxiliary)
             ]
             terms = self._complete_terms + self._terms_of(given, name)
-            terms = [t for t in terms if self._descendants(name).isdisjoint(_names(t))]
+            below = self._descendants(name)
+            terms = [t for t in terms if below.isdisjoint(_names(t))]
             formula = Formula(column_expression(name), tuple(terms))
             self._equations[name] = Equation(
                 formula, None, self._family(name), "auxiliary"

@@ -14,6 +14,7 @@ from missfit.data.reasons import (
     reason_key,
 )
 from missfit.errors import DataError, ModelError
+from missfit.model.causes import recorded_reasons
 from missfit.model.coarse import bound_names, known
 from missfit.model.derived import Interval, sources
 from missfit.model.sample import Sample
@@ -33,12 +34,10 @@ def not_applicable(model: Model, sample: Sample) -> dict[str, Mask]:
     """For each variable that has any, the rows in which it has no value to hide."""
     found: dict[str, Mask] = {}
     for name, column in sample.columns.items():
-        reasons = sample.columns.get(name + SUFFIX)
-        if reasons is None:
+        if name + SUFFIX not in sample.columns:
             continue
         declared = {reason_key(g.cause or "") for g in model.gaps_of(name)}
-        for code in np.unique(reasons.values[reasons.seen & ~column.seen]):
-            label, rows = reasons.label(code), (reasons.values == code) & ~column.seen
+        for label, rows in recorded_reasons(sample, name, ~column.seen):
             parts = {reason_key(part) for part in label.split("|")}
             if parts == {NOT_APPLICABLE}:
                 found[name] = found.get(name, False) | rows

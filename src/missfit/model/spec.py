@@ -54,12 +54,16 @@ class Equation:
         return self.formula.gap
 
     @property
+    def term_names(self) -> list[str]:
+        """Every variable in a term, even one that counts only where it is observed."""
+        names = (n for f in self.formulas for x in f.factors for n in x.names)
+        return list(dict.fromkeys(names))
+
+    @property
     def variables(self) -> list[str]:
         """The response, unless it is a gap, and every variable in a term."""
-        names = [
-            n for formula in self.formulas for f in formula.factors for n in f.names
-        ]
-        return list(dict.fromkeys(names if self.gap else [self.variable, *names]))
+        response = [] if self.gap else [self.variable]
+        return list(dict.fromkeys([*response, *self.term_names]))
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -158,6 +162,13 @@ class Model:
     def wave_of(self, variable: str) -> int | None:
         names = (variable, *sources(variable))
         return next((self.waves.index(n) for n in names if n in self.waves), None)
+
+    def deciding(self, variable: str) -> list[str]:
+        """The variables whose causes can remove this one: earlier waves, and itself."""
+        return [*self.waves[: self.wave_of(variable) or 0], variable]
+
+    def reason_column(self, variable: str) -> str:
+        return self.reasons.get(variable, sources(variable)[0] + SUFFIX)
 
     def written(self, columns: Sequence[str]) -> list[Equation]:
         """The equations as written, with `.` standing for the other `columns`."""
@@ -273,15 +284,14 @@ def causal_order(equations: Sequence[Equation], model: Model) -> list[int]:
     def needs(name: str | None) -> list[int]:
         if not isinstance(name, Indicator):
             return [position[name]] if name in position else []
-        variable, wave = name.gap.variable, model.wave_of(name.gap.variable)
-        deciding = {sources(v) for v in (variable, *model.waves[: wave or 0])}
+        deciding = {sources(v) for v in model.deciding(name.gap.variable)}
         gaps = ((k, e.gap) for k, e in enumerate(equations) if e.gap)
         return [k for k, gap in gaps if sources(gap.variable) in deciding]
 
-    graph = {}
-    for k, e in enumerate(equations):
-        used = (n for formula in e.formulas for f in formula.factors for n in f.names)
-        graph[k] = [j for name in (*used, e.known) for j in needs(name)]
+    graph = {
+        k: [j for name in (*e.term_names, e.known) for j in needs(name)]
+        for k, e in enumerate(equations)
+    }
     try:
         return list(TopologicalSorter(graph).static_order())
     except CycleError as error:

@@ -65,10 +65,10 @@ class Space:
             theta = self.origin + self.basis @ (self.basis.T @ (theta - self.origin))
         return np.asarray(np.minimum(theta, self.upper))
 
-    def directions(self, held: Array) -> Array:
+    def directions(self, held: Array | None = None) -> Array:
         """An orthonormal basis of the moves allowed that are orthogonal to `held`."""
         basis = np.eye(len(self.origin)) if self.basis is None else self.basis
-        if not held.shape[1]:
+        if held is None or not held.shape[1]:
             return basis
         vectors, sizes, _ = np.linalg.svd(basis.T @ held)
         return np.asarray(basis @ vectors[:, np.count_nonzero(sizes > 1e-6) :])

@@ -16,6 +16,8 @@ _GAUSS_SIZES = {
     2: (3, 4, 6, 8, 11, 15, 21, 32, 48),
     3: (3, 4, 5, 7, 9, 12, 16, 21),
 }
+# By dimension: the least rung for the mean of a curved function.
+CURVED_RUNGS = {1: 5, 2: 3, 3: 2}
 _SOBOL_POWERS = (5, 6, 7, 8, 9, 10, 11, 12)
 _LARGEST_HERMITE = 48
 _BITS = 24

@@ -11,7 +11,7 @@ from missfit.likelihood import Completions, Fineness
 from missfit.likelihood.factored.collapse import independent_directions
 from missfit.likelihood.factored.posterior import Posterior
 from missfit.numerics.arrays import Array, Index, Mask
-from missfit.numerics.rules import standard_rule
+from missfit.numerics.rules import CURVED_RUNGS, standard_rule
 
 _MOST_LISTED, _DRAWS = 300, 100  # completions for each row
 
@@ -104,7 +104,7 @@ def _normal_rule(dimension: int, fineness: Fineness) -> tuple[Array, Array]:
         return np.hstack([axes, -axes]), np.full(2 * dimension, 0.5 / dimension)
     curved = fineness is Fineness.CURVED
     points, log_weights = standard_rule(
-        dimension, curved * {1: 5, 2: 3, 3: 2}.get(dimension, 0)
+        dimension, curved * CURVED_RUNGS.get(dimension, 0)
     )
     weights = np.exp(log_weights - np.square(points).sum(axis=0) / 2)
     return points, weights / weights.sum()

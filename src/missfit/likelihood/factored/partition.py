@@ -17,6 +17,7 @@ from missfit.likelihood.factored.posterior import Posterior
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Totals
 from missfit.numerics.rules import (
+    CURVED_RUNGS,
     GAUSS_DIMENSIONS,
     run_starts,
     rung_count,
@@ -167,7 +168,7 @@ class Partition:
         while last > 1 and _points(piece.kind, last) * len(block.nodes) > 2 * _ELEMENTS:
             last -= 1
         # A probe adds nothing to the likelihood, so its needs do not show there.
-        least = {1: 5, 2: 3, 3: 2}.get(dimension, 1) if block.probe else 0
+        least = CURVED_RUNGS.get(dimension, 1) if block.probe else 0
         piece.rung = min(max(piece.rung, least), last)
         tolerance = accuracy.tolerance
         if dimension > GAUSS_DIMENSIONS:  # Sobol points gain digits slowly
