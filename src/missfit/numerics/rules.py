@@ -44,16 +44,24 @@ def standard_rule(dimension: int, rung: int) -> tuple[Array, Array]:
     return line[grid], log_weights[grid].sum(axis=0)
 
 
-def sobol_rule(dimension: int, power: int, keys: Array) -> tuple[Array, Array]:
-    """2**power Sobol points, shifted digitally by each key; shapes (d, K, n), (K, n).
+def sobol_uniforms(dimension: int, power: int, keys: Array, seed: int = 0) -> Array:
+    """2**power Sobol points, shifted digitally by each key; shape (d, K, n).
 
-    A different shift for each row makes the rows' errors cancel, not add. The points
-    are wider than the normal, with heavier tails, so no importance weight is large.
+    A different shift for each row makes the rows' errors cancel, not add.
     """
     primes = np.sqrt(np.arange(dimension) * 2.0 + 2.1)
     shifts = (np.outer(1009 * primes, keys) % 1 * 2**_BITS).astype(np.int64)
-    integers = _sobol_integers(dimension, power)[:, :, None] ^ shifts[:, None]
-    normal = ndtri((integers + 0.5) / 2**_BITS)
+    integers = _sobol_integers(dimension, power, seed)[:, :, None] ^ shifts[:, None]
+    return np.asarray((integers + 0.5) / 2**_BITS)
+
+
+def sobol_rule(dimension: int, power: int, keys: Array) -> tuple[Array, Array]:
+    """`sobol_uniforms` on the line, with log weights; shapes (d, K, n), (K, n).
+
+    The points are wider than the normal, with heavier tails, so no importance weight
+    is large.
+    """
+    normal = ndtri(sobol_uniforms(dimension, power, keys))
     bend = 0.5 / np.sqrt(dimension)
     width = 1 + 0.85 * bend
     log_density = _log_normal(normal) - np.log(width * np.cosh(bend * normal))
@@ -108,10 +116,10 @@ def _line_rule(size: int) -> tuple[Array, Array]:
 
 
 @cache
-def _sobol_integers(dimension: int, power: int) -> Index:
+def _sobol_integers(dimension: int, power: int, seed: int = 0) -> Index:
     from scipy.stats import qmc  # slow to import, and most fits never need it
 
-    sample = qmc.Sobol(dimension, bits=_BITS, seed=0).random_base2(power)
+    sample = qmc.Sobol(dimension, bits=_BITS, seed=seed).random_base2(power)
     return np.asarray(sample.T * 2**_BITS, dtype=np.int64)
 
 
