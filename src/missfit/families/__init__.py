@@ -2,14 +2,17 @@
 
 from missfit.errors import ModelError
 from missfit.families.base import Family
+from missfit.families.beta import Beta
 from missfit.families.categorical import Binomial, Multinomial, Ordinal
-from missfit.families.continuous import Beta, Gamma, Lognormal, Normal, StudentT
+from missfit.families.continuous import Gamma, Lognormal, Normal, StudentT
 from missfit.families.counts import NegativeBinomial, Poisson
+from missfit.families.dirichlet import Dirichlet
 from missfit.families.flexible import Flexible
 
 __all__ = [
     "Beta",
     "Binomial",
+    "Dirichlet",
     "Family",
     "Flexible",
     "Gamma",
@@ -23,7 +26,12 @@ __all__ = [
     "as_family",
 ]
 
-_WITH_LINKS = {"binomial": Binomial, "beta": Beta, "ordinal": Ordinal}
+_WITH_LINKS = {
+    "binomial": Binomial,
+    "beta": Beta,
+    "dirichlet": Dirichlet,
+    "ordinal": Ordinal,
+}
 _ONE_LINK = {
     "normal": (Normal, "identity"),
     "poisson": (Poisson, "log"),

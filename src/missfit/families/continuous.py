@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import digamma, expit, gammaln, logit
+from scipy.special import digamma, gammaln
 
-from missfit.data.table import Column
 from missfit.errors import ModelError
 from missfit.families.base import Derivatives, Family, Response, Shape
-from missfit.families.links import LINKS, check_link
 from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.gaussian import LOG_2PI
 from missfit.numerics.special import bounded_exp, trigamma
@@ -244,121 +242,3 @@ class StudentT(Family):
 
     def from_line(self, t: Array) -> tuple[Array, Array]:
         return np.sinh(t), np.log(np.cosh(t))
-
-
-@dataclass(frozen=True)
-class Beta(Family):
-    r"""A value between two `bounds`, with shapes $\mu\phi$ and $(1 - \mu)\phi$.
-
-    A value on a bound has no finite density, and is an error. With
-    `boundary="squeeze"`, every share y becomes (y (n - 1) + 1/2)/n (Smithson and
-    Verkuilen 2006).
-    """
-
-    link: str = "logit"
-    bounds: tuple[float, float] = (0.0, 1.0)
-    boundary: str = "error"
-
-    name = "beta"
-    domain = (
-        "numbers strictly between its bounds, 0 and 1 unless mf.families.Beta is "
-        "given others (its boundary='squeeze' admits values on them)"
-    )
-
-    def __post_init__(self) -> None:
-        check_link(self.link)
-        if not -np.inf < self.bounds[0] < self.bounds[1] < np.inf:
-            raise ModelError(f"bounds must be (low, high), not {self.bounds!r}.")
-        if self.boundary not in ("error", "squeeze"):
-            raise ModelError(
-                f"boundary is 'error' or 'squeeze', not {self.boundary!r}."
-            )
-
-    @property
-    def label(self) -> str:
-        low, high = self.bounds
-        between = "" if (low, high) == (0, 1) else f", between {low:.6g} and {high:.6g}"
-        return f"{self.name}, {self.link} link{between}"
-
-    @property
-    def shapes(self) -> tuple[Shape, ...]:
-        return (PHI,)
-
-    @property
-    def ratio(self) -> str | None:
-        return "odds ratio" if self.link == "logit" else None
-
-    @property
-    def mean_range(self) -> tuple[float, float]:
-        return self.bounds
-
-    @property
-    def _width(self) -> float:
-        return self.bounds[1] - self.bounds[0]
-
-    def _share(self, y: Array) -> Array:
-        return (y - self.bounds[0]) / self._width
-
-    def bind(self, column: Column, counts: Array | None) -> Family:
-        share = self._share(column.observed)
-        if self.boundary == "error" or share.min() < 0 or share.max() > 1:
-            return self
-        # Squeezing the values is the same as widening the bounds.
-        rows = len(share) if counts is None else counts[column.seen].sum()
-        margin = self._width / (2 * (rows - 1))
-        return Beta(self.link, (self.bounds[0] - margin, self.bounds[1] + margin))
-
-    def invalid(self, y: Array, known: Array | None) -> Mask:
-        return (y <= self.bounds[0]) | (y >= self.bounds[1])
-
-    def prepare(self, y: Array, known: Array | None) -> Response:
-        return np.log(self._share(y)), np.log((self.bounds[1] - y) / self._width)
-
-    def derivatives(
-        self, response: Response, eta: Sequence[Array], order: int
-    ) -> Derivatives:
-        (log_y, log_rest), link, phi = response, LINKS[self.link], bounded_exp(eta[1])
-        a = np.maximum(phi * link.cdf(eta[0]), 1e-100)
-        b = np.maximum(phi * np.exp(link.log_survival(eta[0])), 1e-100)
-        value = gammaln(phi) - gammaln(a) - gammaln(b) - np.log(self._width)
-        value = value + (a - 1) * log_y + (b - 1) * log_rest
-        if order == 0:
-            return Derivatives(value)
-        log_density, bend, _ = link.log_density(eta[0])
-        slope = phi * np.exp(log_density)
-        by_a, by_b = log_y - digamma(a), log_rest - digamma(b)
-        first = [slope * (by_a - by_b), phi * digamma(phi) + a * by_a + b * by_b]
-        if order == 1:
-            return Derivatives(value, first)
-        in_a, in_b = trigamma(a), trigamma(b)
-        second = {
-            (0, 0): first[0] * bend - slope * slope * (in_a + in_b),
-            (0, 1): first[0] - slope * (a * in_a - b * in_b),
-            (1, 1): first[1] + phi * phi * trigamma(phi) - a * a * in_a - b * b * in_b,
-        }
-        return Derivatives(value, first, second)
-
-    def start(self, y: Array, known: Array | None) -> list[float]:
-        share = self._share(y)
-        mean = share.mean()
-        phi = max(mean * (1 - mean) / share.var() - 1, 0.1)
-        return [float(LINKS[self.link].quantile(mean)), np.log(phi)]
-
-    def mean(self, eta: Sequence[Array], cuts: Array) -> list[Array]:
-        return [self.bounds[0] + self._width * LINKS[self.link].cdf(eta[0])]
-
-    def draw(
-        self, eta: Sequence[Array], cuts: Array, known: Array | None, rng: Generator
-    ) -> Array:
-        mean, phi = LINKS[self.link].cdf(eta[0]), np.exp(eta[1])
-        y = self.bounds[0] + self._width * rng.beta(mean * phi, (1 - mean) * phi)
-        # A draw can round onto a bound, where it has no density.
-        inside = np.nextafter(self.bounds, self.bounds[::-1])
-        return np.asarray(np.clip(y, *inside))
-
-    def to_line(self, y: Array) -> Array:
-        return np.asarray(logit(self._share(y)))
-
-    def from_line(self, t: Array) -> tuple[Array, Array]:
-        log_slope = LINKS["logit"].log_density(t)[0] + np.log(self._width)
-        return self.bounds[0] + self._width * expit(t), log_slope

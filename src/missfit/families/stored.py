@@ -13,13 +13,17 @@ from missfit.families.causes import Causes
 from missfit.families.scores import ScoreMap
 
 _LEVELS = ("levels", "codes")
+_BOUNDED = ("link", "bounds", "boundary", "resolution", "original")
+# Written only when set, since most models have no use for them.
+_OPTIONAL = ("resolution", "original", "masses")
 # The names in this table are part of the file format.
 _FAMILIES: dict[str, tuple[type[Family], tuple[str, ...]]] = {
     "normal": (families.Normal, ("weights",)),
     "lognormal": (families.Lognormal, ()),
     "gamma": (families.Gamma, ()),
     "student_t": (families.StudentT, ("df",)),
-    "beta": (families.Beta, ("link", "bounds", "boundary")),
+    "beta": (families.Beta, (*_BOUNDED, "masses")),
+    "dirichlet": (families.Dirichlet, (*_BOUNDED, "parts")),
     "poisson": (families.Poisson, ()),
     "negbin": (families.NegativeBinomial, ()),
     "binomial": (families.Binomial, ("link", "trials", *_LEVELS)),
@@ -40,6 +44,7 @@ def family_record(family: Family) -> dict[str, Any]:
         )
     record = {"name": family.name}
     record |= {option: _plain(getattr(family, option)) for option in options}
+    record = {k: x for k, x in record.items() if x is not None or k not in _OPTIONAL}
     if isinstance(family, families.Flexible) and family.learnt is not None:
         return record | {"values": None, "map": map_record(family.learnt)}
     return record
