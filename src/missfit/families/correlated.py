@@ -21,8 +21,9 @@ __all__ = ["EXACT_DIMENSIONS", "Correlated"]
 _SLOT_COUNTS = {"normal": 2, "binomial": 1, "ordinal": 3}
 _LEAST_EIGENVALUE = 1e-12  # below it, conditioning loses positive definiteness
 _SOBOL_POWER = 6  # at level 0
-_CHUNK = 100_000  # numbers in the derivatives of the rows that are taken at once
-_LEAST_CHUNK = 1000  # rows, or the calls would cost more than the arithmetic
+# Rows are taken in chunks whose derivatives fit the cache. But with few rows the calls
+# cost more than the arithmetic, so a chunk may grow as far as memory allows.
+_CACHED_NUMBERS, _ENOUGH_ROWS, _MOST_NUMBERS = 100_000, 1000, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,9 @@ def _fill(
     joint = Joint(correlation, pattern.ends, order)
     rho = correlation[pairs(len(members), 1)][:, None]
     j, k = pairs(len(slots), 0)
-    step = max(max(_CHUNK // len(slots) ** max(order, 1), _LEAST_CHUNK) // nodes, 1)
+    width = len(slots) ** max(order, 1)
+    step = min(max(_CACHED_NUMBERS // width, _ENOUGH_ROWS), _MOST_NUMBERS // width)
+    step = max(step // nodes, 1)
     for start in range(0, len(group.rows), step):
         part = slice(start, start + step)
         rows = group.rows[part]

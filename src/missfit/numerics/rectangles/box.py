@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr
 
 from missfit.numerics.arrays import Array, Index
+from missfit.numerics.gaussian import LOG_2PI
 
 EXACT_DIMENSIONS = 4
 NOTHING = np.zeros(0)
@@ -60,19 +62,22 @@ class Conditional(NamedTuple):
     precision: Array  # of those given
     slopes: Array  # (rest, given)
     covariance: Array  # of the rest
+    log_peak: float  # of the density of those given
 
     @classmethod
     def given(cls, covariance: Array, known: Sequence[int]) -> Conditional:
-        others = [a for a in range(len(covariance)) if a not in known]
-        given, rest = np.array(known, dtype=int), np.array(others, dtype=int)
-        block, cross = (
-            covariance[given[:, None], given],
-            covariance[rest[:, None], given],
-        )
-        precision = 1 / block if len(known) < 2 else np.linalg.inv(block)
-        slopes = cross @ precision
-        remaining = covariance[rest[:, None], rest] - slopes @ cross.T
-        return cls(rest, precision, slopes, remaining)
+        # Unlike a product with the inverse, sweeping keeps the rest positive definite.
+        order, count = _known_first(len(covariance), tuple(known)), len(known)
+        swept, log_peak = covariance[order[:, None], order], -count * LOG_2PI / 2
+        for k in range(count):
+            pivot = swept[k, k]
+            column = swept[k] / pivot
+            swept -= column[:, None] * swept[k]
+            swept[k] = swept[:, k] = column
+            swept[k, k] = -1 / pivot
+            log_peak -= np.log(pivot) / 2
+        top, bottom = swept[:count, :count], swept[count:]
+        return cls(order[count:], -top, bottom[:, :count], bottom[:, count:], log_peak)
 
     def box(self, whole: Box, x: Array) -> Box:
         """The rest of `whole` at the values x (given, K, n), as K n rectangles."""
@@ -86,7 +91,7 @@ def times(matrix: Array, x: Array) -> Array:
     """The product of a matrix with the first axis of x."""
     if len(x) == 1:  # matmul is slow at an outer product
         return np.asarray(matrix.reshape(-1, *[1] * (x.ndim - 1)) * x)
-    flat = x.reshape(len(x), int(np.prod(x.shape[1:])))
+    flat = x.reshape(len(x), prod(x.shape[1:]))
     return (matrix @ flat).reshape(len(matrix), *x.shape[1:])
 
 
@@ -95,6 +100,11 @@ def pairs(size: int, offset: int) -> tuple[Index, Index]:
     """The pairs (a, b) with a + offset <= b, by rows."""
     first, second = np.triu_indices(size, offset)
     return first, second
+
+
+@cache
+def _known_first(size: int, known: tuple[int, ...]) -> Index:
+    return np.array([*known, *(a for a in range(size) if a not in known)])
 
 
 def log_interval(lower: Array, upper: Array) -> Array:

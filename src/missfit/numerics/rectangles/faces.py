@@ -9,12 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
-from math import prod
 
 import numpy as np
 
 from missfit.numerics.arrays import Array
-from missfit.numerics.gaussian import LOG_2PI
 from missfit.numerics.rectangles.box import Box, Conditional, Expansion, times
 from missfit.numerics.rectangles.logs import log_probability, log_terms
 
@@ -52,7 +50,7 @@ def exact_expansion(box: Box, ends: Sequence[int], order: int) -> Expansion:
 
 
 class _Faces:
-    """Derivatives of P, over P. Each has an axis for every variable's end, then rows."""
+    """Derivatives of P, over P. Axes: each variable's ends, then the rows."""
 
     def __init__(self, box: Box, ends: Sequence[int], value: Array) -> None:
         self.box, self.ends, self.value = box, ends, value
@@ -100,9 +98,8 @@ class _Faces:
             x[j] = self.limits[a]
         slopes = times(-given.precision, x)
         self.faces[held] = given, slopes
-        constant = np.log(np.linalg.det(given.precision)) - len(held) * LOG_2PI
-        log_ratio = (np.einsum("a...,a...->...", x, slopes) + constant) / 2 - self.value
-        if prod(sign.shape[:-1]) == 1:
+        log_ratio = (x * slopes).sum(axis=0) / 2 + (given.log_peak - self.value)
+        if sign.size == len(self.value):  # one face for each row, and none is absent
             if len(given.rest):
                 inner = given.box(self.box, x.reshape(len(held), 1, -1))
                 log_ratio = log_terms(inner, log_ratio.reshape(1, -1), 0.0)

@@ -14,7 +14,6 @@ from functools import cache
 import numpy as np
 
 from missfit.numerics.arrays import Array, Index
-from missfit.numerics.gaussian import LOG_2PI
 from missfit.numerics.rectangles.box import (
     EXACT_DIMENSIONS,
     Box,
@@ -39,25 +38,27 @@ class Joint:
         self.ends, self.order, self.size = ends, order, len(correlation)
         self.exact = exact = self.size - len(ends)
         self.given = Conditional.given(correlation, range(exact))
-        log_determinant = np.linalg.slogdet(self.given.precision)[1]
-        self.constant = (log_determinant - exact * LOG_2PI) / 2
         self.precision = np.zeros_like(correlation)
         self.precision[:exact, :exact] = self.given.precision
         self.couples = slice(self.size, self.size * (self.size + 1) // 2)
         if ends and order > 0:
-            residual = np.hstack([-self.given.slopes, np.eye(len(ends))])
-            self.shifts = np.repeat(residual.T, ends, axis=1)
-            i, j = pairs(len(ends), 0)
-            half = residual.T[:, None, i] * residual.T[:, j]
+            residual = np.hstack([-self.given.slopes, np.eye(len(ends))]).T
+            (i, j), count = pairs(len(ends), 0), sum(ends)
+            half = residual[:, None, i] * residual[:, j]
             self.spreads = half + half.swapaxes(0, 1) * (i != j)
-            self.cuts = np.flatnonzero(np.repeat(ends, ends) == 2)
+            cuts = np.eye(count)[np.repeat(ends, ends) == 2]
+            # The part of the chain rule that is the same for all rows.
+            self.jacobian = np.zeros((self.couples.stop + len(cuts), count + len(i)))
+            self.jacobian[: self.size, :count] = np.repeat(residual, ends, axis=1)
+            self.jacobian[self.couples, count:] = self.spreads[pairs(self.size, 1)]
+            self.jacobian[self.couples.stop :, :count] = cuts
 
     def expansion(
         self, z: Array, lower: Array, upper: Array, points: Points
     ) -> Expansion:
         size, exact, count = self.size, self.exact, z.shape[1]
         pull = times(self.precision[:, :exact], z)
-        value = self.constant - np.einsum("an,an->n", z, pull[:exact]) / 2
+        value = self.given.log_peak - np.einsum("an,an->n", z, pull[:exact]) / 2
         if self.ends:
             inner = self._rectangle(z, lower, upper, points)
             value += inner.value
@@ -74,8 +75,8 @@ class Joint:
         if self.order == 1:
             return Expansion(value, gradient)
         if self.ends:
-            half = self._carry(inner.hessian, pull[:, None])
-            hessian = self._carry(half.swapaxes(0, 1), pull[:, None])
+            half = self._carry(inner.hessian, pull)
+            hessian = self._carry(half.swapaxes(0, 1), pull)
         else:
             hessian = np.zeros((len(gradient), *gradient.shape))
         if exact:
@@ -100,15 +101,16 @@ class Joint:
         return sampled_expansion(box, self.ends, points, self.order)
 
     def _carry(self, slopes: Array, pull: Array) -> Array:
-        """The chain rule on the first axis, from the rectangle's coordinates."""
-        (a, b), ends = pairs(self.size, 1), sum(self.ends)
-        shifts = times(self.shifts, slopes[:ends])
-        couples = times(self.spreads[a, b], slopes[ends:])
-        if self.exact:
-            couples -= shifts[b] * pull[a]
-            if self.exact > 1:
-                couples -= shifts[a] * pull[b]
-        return np.concatenate([shifts, couples, slopes[self.cuts]])
+        """The chain rule from the rectangle's coordinates, for shape (..., q, n)."""
+        carried: Array = self.jacobian @ slopes
+        shifts, couples = carried[..., : self.size, :], carried[..., self.couples, :]
+        for a in range(self.exact):
+            later = self.size - a - 1
+            couples[..., :later, :] -= shifts[..., a + 1 :, :] * pull[a]
+            normal = pull[a + 1 : self.exact]
+            couples[..., : len(normal), :] -= shifts[..., a, None, :] * normal
+            couples = couples[..., later:, :]
+        return carried
 
     def _add_curvature(self, hessian: Array, gradient: Array, own: Array) -> None:
         """The normal density's Hessian, and the bending of the map to the rectangle."""

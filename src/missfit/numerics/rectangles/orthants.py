@@ -22,13 +22,11 @@ def probability(box: Box) -> Array:
     """P for unit variances, with an absolute error near 1e-15; it may be negative."""
     if len(box) > 2:  # the least predictable variable has the shortest path
         box = box.reordered(np.argsort(np.linalg.inv(box.covariance).diagonal()))
-    size, count = box.lower.shape
+    count = box.lower.shape[1]
     # An orthant is sign * X <= sign * x. Reflection makes the orthants small.
     flip = box.upper > -box.lower
-    near, far = (
-        np.where(flip, box.lower, box.upper),
-        np.where(flip, box.upper, box.lower),
-    )
+    near = np.where(flip, box.lower, box.upper)
+    far = np.where(flip, box.upper, box.lower)
     x = np.clip(near, -_NO_MASS_BEYOND, _NO_MASS_BEYOND)
     owners, parity = np.arange(count), np.ones(count)
     matters = ~(np.abs(far) >= _NO_MASS_BEYOND)  # so that NaN spreads
@@ -56,7 +54,7 @@ def _orthants(x: Array, signs: Array, correlation: Array) -> Array:
         rows = slice(start, start + step)
         own = signs[:, rows]
         z = (maps.reshape(-1, size) @ x[:, rows]).reshape(*maps.shape[:3], -1)
-        terms = _exp(-(np.square(z[:, :, 0]) + np.square(z[:, :, 1])) / 2)
+        terms = _exp(np.full(2, -0.5) @ np.square(z[:, :, :2]))
         if size == 3:
             terms *= ndtr(z[:, :, 2] * own[rests])
         else:
@@ -109,15 +107,16 @@ def _bivariate(x: Array, signs: Array, correlations: Array) -> Array:
 
 
 def _fisher_rule(correlations: Array) -> tuple[Array, Array]:
-    """Gauss-Legendre on (0, atanh r), where the integrand is equally smooth for all r."""
+    """Gauss-Legendre on (0, atanh r), where the integrand stays smooth as r nears 1."""
     ends = np.arctanh(np.clip(correlations, -1 + 1e-16, 1 - 1e-16))[..., None]
     longest = np.abs(ends).max()
-    points, weights = _legendre(int(4 + 5 * np.sqrt(longest) + 7 * longest))
+    # The fewest nodes found to leave only rounding errors, and one to spare.
+    points, weights = _legendre(int(3 + 4 * np.sqrt(longest) + 7 * longest))
     return ends * points, ends * weights
 
 
 def _exp(exponents: Array) -> Array:
-    """In place. Underflow is fifty times slower, and e**-100 is as good as zero here."""
+    """In place. Underflow is very slow, and e**-100 is as good as zero here."""
     np.maximum(exponents, -100, out=exponents)
     return np.asarray(np.exp(exponents, out=exponents))
 
