@@ -29,7 +29,7 @@ _CHUNK = 1000
 
 def log_probability(box: Box) -> Array:
     """log P for each rectangle."""
-    return log_terms(box, np.zeros((1, box.lower.shape[1])), -np.inf)[0]
+    return log_terms(box, np.zeros((1, box.lower.shape[1])), -np.inf).ravel()
 
 
 def log_terms(box: Box, log_weights: Array, log_scale: Array | float) -> Array:

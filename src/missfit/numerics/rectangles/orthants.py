@@ -38,13 +38,14 @@ def probability(box: Box) -> Array:
         owners = np.concatenate([owners, owners[doubled]])
         parity = np.concatenate([parity, -parity[doubled]])
     signs = (1.0 - 2.0 * flip).take(owners, axis=1)
-    return np.bincount(owners, parity * _orthants(x, signs, box.covariance), count)
+    terms = parity * _orthants(x, signs, box.covariance)
+    return np.asarray(np.bincount(owners, terms, count), dtype=float)
 
 
 def _orthants(x: Array, signs: Array, correlation: Array) -> Array:
     size = len(x)
     if size == 2:
-        return _bivariate(x[None], signs[None], correlation[0, 1:])[0]
+        return _bivariate(x, signs, correlation[0, 1])
     total: Array = ndtr(signs[0] * x[0])
     total *= _orthants(x[1:], signs[1:], correlation[1:, 1:])
     maps, weights, inner = _path(correlation)
@@ -72,7 +73,7 @@ def _path(correlation: Array) -> tuple[Array, Array, Array]:
     """
     size, links = len(correlation), correlation[0, 1:]
     explained = links @ np.linalg.solve(correlation[1:, 1:], links)
-    multiple = np.sqrt(max(explained, 1e-20))  # singular at t = 1 / multiple
+    multiple = np.sqrt(np.maximum(explained, 1e-20))  # singular at t = 1 / multiple
     angles, steps = _fisher_rule(multiple)
     scaled = np.tile(correlation, (len(angles), 1, 1))
     scaled[:, 0, 1:] = scaled[:, 1:, 0] = np.tanh(angles)[:, None] / multiple * links

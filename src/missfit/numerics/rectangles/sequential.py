@@ -89,7 +89,8 @@ def _expand(
 
     # Backwards: the slopes of each point's log weight in its draws and its limits.
     in_draws, in_mean = np.zeros_like(draws), np.zeros_like(draws)
-    in_limits, scores = [], []
+    in_limits: list[Array] = []
+    scores: list[Array] = []
     for k, stage in reversed(list(enumerate(stages))):
         in_draws[k] = np.tensordot(root[k + 1 :, k], in_mean[k + 1 :], 1)
         in_limits.insert(0, stage.mass_slopes + in_draws[k] * stage.draw_slopes)
