@@ -70,7 +70,8 @@ def _expand(
 ) -> Expansion:
     """The expansion in the ends and the factor, with rows on the first axis."""
     size, (_, count, width) = len(root), uniforms.shape
-    draws, log_weights, stages = np.zeros((size, count, width)), 0.0, []
+    draws, log_weights = np.zeros((size, count, width)), np.zeros((count, width))
+    stages = []
     for k in range(size):
         mean = np.tensordot(root[k, :k], draws[:k], 1) if k else 0.0
         limits = (np.stack([box.upper[k], box.lower[k]])[..., None] - mean) / root[k, k]
@@ -78,10 +79,10 @@ def _expand(
             log_mass, draws[k] = _truncated(limits, uniforms[k])
         else:
             log_mass = log_interval(limits[1], limits[0])
-        log_weights = log_weights + log_mass
+        log_weights += log_mass
         if order > 0:
             stages.append(_stage(limits, log_mass, draws[k], uniforms[k % (size - 1)]))
-    value, shares = log_sum(np.transpose(log_weights))
+    value, shares = log_sum(log_weights.T)
     value -= np.log(width)
     value[(value < -1e299) | (box.lower >= box.upper).any(axis=0)] = -np.inf
     if order == 0:
