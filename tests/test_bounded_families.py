@@ -335,6 +335,29 @@ def test_a_missing_beta_matches_quadrature(link, low, rise):
             assert np.exp(value) == pytest.approx(usual, rel=2e-9, abs=1e-200)
 
 
+@pytest.mark.parametrize("base", [Beta(), Dirichlet(parts=("a", "b"))], ids=str)
+def test_a_tiny_expectation_keeps_its_derivatives(base):
+    last = isinstance(base, Dirichlet)  # its last part is what the break leaves
+    family = Selected(base, ((int(last), "logit"),))
+    a, b = np.array([[0.005, 500], [3, 200], [0.5, 2]]).T
+    eta = beta_slots(*((b, a) if last else (a, b))) + slots(-60, 80)
+    response = family.arranged(np.full((1 + last, 3), NAN), np.ones((1, 3)))
+
+    usual = beta_mean_of(lambda y: chance("logit", 1, 80 * y - 60), 3, 200)
+    assert family.derivatives(response, eta, 0).value[1] == pytest.approx(np.log(usual))
+    check_derivatives(family, response, eta)
+
+
+def test_a_result_out_of_reach_is_minus_infinity():
+    family = Selected(Dirichlet("log", parts=ABC), ((0, "logit"), (1, "logit")))
+    response = family.arranged(np.full((3, 3), NAN), np.ones((2, 3)))
+    eta = slots(0, 0, 7, -60, [1, 60, 1e6], -1, 1)
+    found = family.derivatives(response, eta, 2)
+
+    assert np.isneginf(found.value).tolist() == [False, True, True]
+    assert np.isfinite([*found.first, *found.second.values()]).all()
+
+
 def test_seen_values_masses_and_absent_terms():
     base = Beta(bounds=(0, 10), boundary="inflate")
     family = Selected(base, ((0, "logit"), (0, "probit")))

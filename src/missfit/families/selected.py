@@ -16,7 +16,8 @@ from missfit.families.unseen import Hazard, log_expected, stick_variable
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.jets import Jet, added, chained
 
-# The work for a row that lacks k such parts grows as about 16^k.
+# The work for a row that lacks k such parts grows as 16^k or faster. With four, a rise
+# above about 15 is out of reach; with three, 40.
 MAX_SELECTED_PARTS = 4
 
 

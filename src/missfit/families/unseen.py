@@ -99,7 +99,7 @@ def log_expected(
         shapes = [(a[:, at], b[:, at]) for a, b in sticks]
         part, level, tail = _interpolated(shapes, room[at], own, nodes, order)
         size, rounding = np.maximum(part[()], 0), 1e-16 * nodes
-        error[:, at] = (tail + rounding) / size
+        error[:, at] = np.nan_to_num((tail + rounding) / size, nan=np.inf)
         for key, x in logged(part, level, order).items():
             found.setdefault(key, np.zeros((count, rows)))[:, at] = x
         coarse = (tail > np.maximum(_TOLERANCE * size, 10 * rounding)).any(axis=0)
@@ -192,7 +192,7 @@ def _redo(
 ) -> None:
     """Improve, in place, the cases whose `error` is too large."""
     wanted = ~(error < _TOLERANCE)
-    for nodes in (129, 513, 2_049):
+    for nodes in (161, 641, 2_561):
         cases = np.flatnonzero(wanted)
         step = _CHUNK // (16 * nodes)
         for start in range(0, len(cases), step):
@@ -205,10 +205,10 @@ def _redo(
             part, gap = _summed(
                 a, b, left, [h.each(taken) for h in hazards], nodes, order
             )
-            # Halving the step about squares the error.
-            wanted[at], better = (gap > 1e-7) & (gap < 0.5), gap**1.5 < error[at]
+            # The gap is the error of the coarser rule, and far above this one's.
+            wanted[at], better = gap > _TOLERANCE, gap < error[at]
             at = tuple(index[better] for index in at)
-            error[at] = gap[better] ** 1.5
+            error[at] = gap[better]
             for key, x in part.items():
                 found.setdefault(key, np.zeros(error.shape))[at] = x[better]
 
