@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from missfit.analysis.ignorability import notes_on_gaps
+from missfit.display.text import listed, number
 from missfit.inference.estimate import QUADRATURE_GOAL, value_goal
 from missfit.inference.expectation import limits_for
 from missfit.inference.fitted import Fitted
+from missfit.inference.weakness import note_on_weakness
 from missfit.model.bound import BoundEquation, BoundModel
+from missfit.numerics.arrays import Array
 
 BLOCKS = {
     "B1": "response and predictors seen",
@@ -20,26 +23,66 @@ BLOCKS = {
     "B5": "nothing modelled is seen; they add nothing",
 }
 _FEW_CLUSTERS = 30
+_MOST_SHOWN = 15  # correlations; `joint` has any number
+_ORIGINS = {
+    "covariate": "automatic",
+    "auxiliary": "auxiliary",
+    "cell": "the cells",
+    "latent": "latent",
+}
 
 
 def block_counts(fitted: Fitted) -> dict[str, int]:
     model, analysis = fitted.model, fitted.model.equations[0]
     seen = model.columns[analysis.response].seen
-    whole = ~np.isnan(model.values[analysis.parents]).any(axis=0)
+    if analysis.parts:
+        seen = ~np.isnan(model.values[analysis.outcomes]).any(axis=0)
+    needed = [k for k in analysis.parents if k not in model.latent]
+    whole = ~np.isnan(model.values[needed]).any(axis=0)
     rest = fitted.adding & ~seen
     blocks = seen & whole, seen & ~whole, rest & whole, rest & ~whole, ~fitted.adding
     return dict(zip(BLOCKS, map(model.count, blocks), strict=True))
 
 
 def describe_equation(equation: BoundEquation) -> str:
-    formulas = "; ".join(map(str, equation.formulas))
-    origin = {"written": "", "covariate": "; automatic", "auxiliary": "; auxiliary"}
-    return f"{formulas}  [{equation.family.label}{origin[equation.source.origin]}]"
+    source, formulas = equation.source, equation.formulas
+    if source.parts:  # only those that differ from the whole's
+        own = [
+            f for f in formulas if f.precision or f.terms is not source.formula.terms
+        ]
+        formulas = [source.formula] * (len(own) < len(formulas)) + own
+    if {"sigma", "phi"} & set(source.per_cell):
+        formulas = formulas[:-1]
+    about = [equation.family.label]
+    about += [_ORIGINS[source.origin]] if source.origin in _ORIGINS else []
+    if source.formula.cells:
+        about.append(f"by {', '.join(f.names[0] for f in source.formula.cells)}")
+    return f"{'; '.join(map(str, formulas))}  [{'; '.join(about)}]"
+
+
+def other_parameters(model: BoundModel, values: Array) -> list[tuple[str, str]]:
+    """The analysis's shapes and cut points, latent spreads, and the correlations."""
+    parameters, analysis, facts = model.parameters, model.equations[0], []
+    wanted = parameters.is_correlation & (
+        parameters.is_correlation.sum() <= _MOST_SHOWN
+    )
+    for e in (analysis, *(model.equation_of[k] for k in model.latent)):
+        wanted[e.span] = parameters.power[e.span] != 0
+    for k in (k for k in parameters.shown if wanted[k]):
+        facts.append((parameters.names[k], number(values[k])))
+    if analysis.family.categorical and analysis.family.n_cuts:
+        cells = [f" @{x}" for x in analysis.cells.labels] if analysis.cells else [""]
+        for cell, own in zip(cells, analysis.cut_positions, strict=True):
+            facts.append((f"Cut points{cell}", ", ".join(map(number, values[own]))))
+    return facts
 
 
 def reference_levels(model: BoundModel) -> list[str]:
     own = {
-        f for c in model.equations[0].slots[0].coefficients for f, _ in c.feature.parts
+        f
+        for c in model.equations[0].slots[0].coefficients
+        for f, _ in c.feature.parts
+        if f"{f.name}[" in c.name
     }
     return [
         f"{factor.expression.text} = {factor.labels[factor.reference]}"
@@ -80,8 +123,13 @@ def notes_on(
         )
     automatic = [e for e in model.equations if e.source.origin == "covariate"]
     if automatic:
-        listed = ", ".join(f"{e.variable!r} ({e.family.name})" for e in automatic)
-        notes.append(f"Incomplete predictors were given equations: {listed}.")
+        given = ", ".join(f"{e.variable!r} ({e.family.name})" for e in automatic)
+        notes.append(f"Incomplete predictors were given equations: {given}.")
+    if model.correlated:
+        notes.append(
+            f"The errors of {listed(e.variable for e in model.correlated)} are jointly "
+            "normal, so those that are not continuous have the probit link."
+        )
     notes += notes_on_gaps(fitted, bool(departures))
     if (idle := model.count(~fitted.adding)) and not departures:
         note = f"Rows that show no modelled variable add nothing: {idle}."
@@ -89,6 +137,7 @@ def notes_on(
             note += " With only the response missing, this is the complete-case fit."
         notes.append(note)
     notes += fitted.curvature.notes
+    notes += filter(None, [note_on_weakness(fitted)])
     notes += _notes_on_design(fitted)
     rough = solution.integration_error > QUADRATURE_GOAL
     rough |= solution.value_error > max(0.01, value_goal(model))

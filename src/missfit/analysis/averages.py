@@ -14,7 +14,7 @@ from missfit.inference.filling import Filled, Filling, Sources
 from missfit.inference.fitted import Fitted
 from missfit.likelihood.factored.plan import Probe
 from missfit.model.bound import BoundEquation, BoundModel
-from missfit.model.derived import Indicator, sources
+from missfit.model.derived import Indicator, parts_of, sources
 from missfit.model.expression import suggestion
 from missfit.numerics.arrays import Array
 
@@ -31,11 +31,12 @@ class _PerRow:
         self, fitted: Fitted, variable: int, rows: Array, split: bool = False
     ) -> None:
         model = fitted.model
-        column, equation = model.columns[variable], model.equation_of.get(variable)
+        column, equation = model.columns[variable], model.modelled_by.get(variable)
         self._size, self._expected = len(fitted.theta), None
         self.labels: list[str] | None = None
-        if equation is None or not np.isnan(rows[variable, 0]):
-            self.values = rows[variable][None]
+        if equation is None or not np.isnan(rows[variable]).any():
+            self.values = rows[_outcomes(model, variable)]
+            self.labels = list(parts_of(column.name)) or None
             if split or column.levels is not None:
                 self.values = 1.0 * (self.values == column.distinct[:, None])
                 self.labels = [column.label(code) for code in column.distinct]
@@ -44,7 +45,11 @@ class _PerRow:
         found, family = self._expected.values, equation.family
         # The values are an affine map of what the family gives.
         self._map, shift = np.eye(len(found)), np.zeros(len(found))
-        if family.categorical and equation.known is None:
+        if variable in equation.parts:
+            self._map, shift = self._map[[equation.parts.index(variable)]], shift[:1]
+        elif equation.parts:
+            self.labels = list(family.outcome_labels or ())
+        elif family.categorical and equation.known is None:
             if family.outcome_labels is None:
                 self._map, shift = np.array([[-1.0], [1.0]]), np.array([1.0, 0.0])
             if split or column.levels is not None:
@@ -107,13 +112,29 @@ def mixture_mean(
     return means.names, values, filling.sources.variance(direct, gradient)
 
 
+def conditional_means(fitted: Fitted, variable: str) -> tuple[list[str] | None, Array]:
+    """Of its levels or its parts, with their names, or else of its value."""
+    model = fitted.model
+    target = _position(model, variable)
+    column, own = model.columns[target], _outcomes(model, target)
+    filled = Filled(Filling.of(fitted), [target] * (target in model.modelled_by))
+    equation, values = model.equation_of.get(target), filled.values[own]
+    graded = equation and equation.family.outcome_labels and not equation.parts
+    if graded or column.levels is not None:
+        chances = (values == column.distinct[:, None]) + 0 * values
+        return [column.label(code) for code in column.distinct], filled.by_row(chances)
+    return list(parts_of(column.name)) or None, filled.by_row(values)
+
+
 def _by_pattern(model: BoundModel, variable: str, by: str | None) -> list[bool]:
     """For each way in which the mean depends on a row's gaps: whether it is a shift."""
     own = [_position(model, name) for name in (variable, by) if name is not None]
     involved = {j for k in own for j in (k, *model.ancestors(k))}
     names = (model.columns[k].name for k in involved)
     shifts = [name.wholly for name in names if isinstance(name, Indicator)]
-    return shifts + [False for k in involved if k in model.inapplicable]
+    # Nor does an equation alone give the mean beside an error correlated with its own.
+    correlated = len(involved.intersection(e.response for e in model.correlated)) > 1
+    return shifts + [False for k in involved if k in model.inapplicable or correlated]
 
 
 def _mean_of_fit(fitted: Fitted, variable: str, by: str | None) -> _Means:
@@ -129,7 +150,7 @@ def _mean_of_fit(fitted: Fitted, variable: str, by: str | None) -> _Means:
     group = None if by is None else _position(model, by)
     equation = model.equation_of.get(target)
     whole = not np.isnan(
-        model.values[[target, target if group is None else group]]
+        model.values[[*_outcomes(model, target), target if group is None else group]]
     ).any()
     trials = equation and equation.family.categorical and equation.known is not None
     modelled = {} if whole and not trials else model.equation_of
@@ -153,7 +174,7 @@ def _mean_of_fit(fitted: Fitted, variable: str, by: str | None) -> _Means:
         if shares and group in modelled:
             gradient += [shares.gradient(weights * own, k) for own in deviations]
         own = (
-            [f"{variable}[{x}]" for x in expected.labels]
+            [_label(model, target, variable, x) for x in expected.labels]
             if expected.labels
             else [variable]
         )
@@ -161,7 +182,9 @@ def _mean_of_fit(fitted: Fitted, variable: str, by: str | None) -> _Means:
         means.append(mean)
         gradients.append(gradient)
         directs.append(deviations * share / (model.weights @ share))
-    return _Means(names, *map(np.concatenate, (means, gradients, directs)))
+    return _Means(
+        names, np.concatenate(means), np.vstack(gradients), np.vstack(directs)
+    )
 
 
 def _filled_mean(filling: Filling, variable: str, by: str | None) -> _Means:
@@ -176,12 +199,14 @@ def _filled_mean(filling: Filling, variable: str, by: str | None) -> _Means:
             else {}
         )
         _check_groups(model, group, target, gappy)
-    filled = Filled(filling, [k for k in (target, group) if k in model.equation_of])
+    filled = Filled(filling, [k for k in (target, group) if k in model.modelled_by])
     column, y = model.columns[target], filled.values[target]
     equation = model.equation_of.get(target)
     if equation and equation.family.categorical and equation.known is not None:
         y = y / filled.values[equation.known]
     quantities = {variable: y}
+    if equation and equation.parts:
+        quantities = {model.columns[k].name: filled.values[k] for k in equation.parts}
     if column.levels is not None:
         quantities = {
             f"{variable}[{column.label(code)}]": 1.0 * (y == code)
@@ -204,6 +229,15 @@ def _filled_mean(filling: Filling, variable: str, by: str | None) -> _Means:
             influences.append(np.where(rows, x - means[-1], 0) / total)
     direct, gradient = filled.effects(np.array(influences))
     return _Means(names, np.array(means), gradient, direct)
+
+
+def _outcomes(model: BoundModel, variable: int) -> list[int]:
+    equation = model.equation_of.get(variable)
+    return equation.outcomes if equation else [variable]
+
+
+def _label(model: BoundModel, target: int, variable: str, level: str) -> str:
+    return level if parts_of(model.columns[target].name) else f"{variable}[{level}]"
 
 
 def _position(model: BoundModel, name: str) -> int:
@@ -229,7 +263,9 @@ def _check_grouping(
 ) -> None:
     by, equation = model.columns[group].name, modelled.get(group)
     _check_groups(model, group, target, modelled)
-    if equation and (group in model.descendants(target) or target not in modelled):
+    if equation and (
+        group in model.descendants(target) or target not in model.modelled_by
+    ):
         raise ModelError(
             f"{by!r} is modelled given {model.columns[target].name!r}, so it cannot "
             "group that variable's mean. Group by a predictor."

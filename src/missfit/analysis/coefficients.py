@@ -11,6 +11,7 @@ from missfit.inference.estimates import Estimates
 from missfit.inference.filling import Filling
 from missfit.inference.fitted import Fitted
 from missfit.inference.projection import Projection
+from missfit.model import shares
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array
 from missfit.numerics.parallel import numerical_work
@@ -30,6 +31,36 @@ def coefficients_of(
                 names.append(joint if len(slots) > 1 else coefficient.name)
                 terms.setdefault(coefficient.term, []).append(names[-1])
     return positions, names, terms
+
+
+def joint_estimates(
+    model: BoundModel, values: Array, covariance: Array, df: Array, notes: Sequence[str]
+) -> Estimates:
+    """From all natural `values`, with the cells' probabilities for their log odds."""
+    parameters, odds = model.parameters, shares.log_odds(model)
+    shown = np.setdiff1d(parameters.shown, odds)
+    labels, chances, slopes = shares.cell_shares(model, values)
+    across = slopes[:, odds] @ covariance[odds]
+    within = across[:, odds] @ slopes[:, odds].T
+    names = np.array(parameters.names, dtype=object)
+    correlations = dict.fromkeys(names[parameters.is_correlation], (-1.0, 1.0))
+    return Estimates(
+        [*names[shown], *labels],
+        np.concatenate([values[shown], chances]),
+        np.block(
+            [
+                [covariance[np.ix_(shown, shown)], across[:, shown].T],
+                [across[:, shown], within],
+            ]
+        ),
+        df=np.concatenate(
+            [df[shown], np.full(len(labels), df[odds].min(initial=np.inf))]
+        ),
+        notes=notes,
+        title="All parameters",
+        positive=names[parameters.power != 0].tolist(),
+        ranges=correlations | dict.fromkeys(labels, (0.0, 1.0)),
+    )
 
 
 class FilledEstimates(Estimates):

@@ -20,7 +20,7 @@ from missfit.display.comparison import comparison_plot
 from missfit.display.summary import Summary
 from missfit.display.text import interval_label, listed, number
 from missfit.errors import ConvergenceWarning, MissfitError, ModelError
-from missfit.model.derived import Indicator, sources
+from missfit.model.derived import Indicator, parts_of, sources
 from missfit.model.expression import quote, squeezed, suggestion
 from missfit.model.spec import Model, read_names
 from missfit.numerics.parallel import numerical_work
@@ -148,15 +148,16 @@ class _Ways:
             raise ModelError(
                 "The analysis is a missingness equation, which needs every row."
             )
-        gone = {squeezed(f.variable) for f in model.formulas if f.gap}
 
         def stays(name: str) -> bool:
-            return not squeezed(name).startswith(("missing(", "observed(", *gone))
+            left = squeezed(name).partition("~")[0]
+            return "missing(" not in left and "observed(" not in left
 
         model = model.changed(
             texts,
             family={name: own for name, own in model.family.items() if stays(name)},
             fixed={name: own for name, own in model.fixed.items() if stays(name)},
+            per_cell=[name for name in model.per_cell if stays(name)],
             equal=[group for group in model.equal if all(map(stays, group))],
             reasons={
                 n: c
@@ -197,7 +198,11 @@ class _Ways:
             if not np.isnan(bound.values[k]).any()
         }
         analysis = job.written[0]
-        needed = [analysis.variable, *analysis.predictors]
+        needed = [
+            *(parts_of(analysis.variable) or [analysis.variable]),
+            *analysis.predictors,
+        ]
+        needed = [name for name in needed if name not in job.model.latent]
         lacking = [name for name in needed if not shown[bound.position[name]].all()]
         if not lacking:
             return self._at_random()

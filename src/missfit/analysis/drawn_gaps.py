@@ -9,8 +9,9 @@ import pandas as pd
 
 from missfit.data.reasons import reason_key
 from missfit.model.causes import joined
-from missfit.model.derived import Gap, Indicator, sources
-from missfit.model.spec import Equation, Model
+from missfit.model.derived import Gap, Indicator, parts_of, sources
+from missfit.model.equation import Equation
+from missfit.model.spec import Model
 from missfit.numerics.arrays import Array, Mask
 
 
@@ -60,6 +61,12 @@ class DrawnGaps:
                 for label, own in causes.items():
                     labels[own] = label
                 frame[self._model.reason_column(variable)] = labels
+        for *others, rest in filter(
+            None, (parts_of(f.variable) for f in self._model.formulas)
+        ):
+            # A reference with no equation for its gaps is what the others leave over.
+            if not self._model.gaps_of(rest):
+                frame[rest] = frame[rest].mask(frame[others].isna().any(axis=1))
         return frame
 
     def _removed(self, variable: str) -> tuple[Mask, dict[str, Mask]]:

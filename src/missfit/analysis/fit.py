@@ -29,6 +29,10 @@ def fit(
     reasons: Mapping[str, str] | None = None,
     causes: str = "ordered",
     waves: Iterable[str] | None = None,
+    correlated: bool = False,
+    cells: str | Iterable[str] | None = None,
+    per_cell: str | Iterable[str] = (),
+    latent: str | Iterable[str] = (),
     fixed: Mapping[str, float] | None = None,
     equal: Iterable[Iterable[str]] = (),
     cases: str = "all",
@@ -53,8 +57,10 @@ def fit(
         A formula, a list of them, or an `mf.Model`.
     data
         A pandas, Polars or Arrow table. It is not changed.
-    family, auxiliary, covariates, bounds, reasons, causes, waves, fixed, equal
+    family, auxiliary, covariates, bounds, reasons, causes, waves
         As in `mf.Model`.
+    correlated, cells, per_cell, latent, fixed, equal
+        Likewise.
     cases
         "all" rows, those whose "response" is seen, or the "complete" ones.
     subset

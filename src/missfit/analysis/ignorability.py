@@ -9,21 +9,22 @@ import pandas as pd
 
 from missfit.data.reasons import NOT_APPLICABLE
 from missfit.display.summary import Summary
-from missfit.display.text import number
+from missfit.display.text import listed, number
 from missfit.inference.fitted import Fitted
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.causes import ANY, Verdict
-from missfit.model.derived import Indicator, sources
+from missfit.model.derived import Indicator, parts_of, sources
+from missfit.model.selection import links
 
 
 def verdicts(model: BoundModel) -> list[Verdict]:
     """On each declared cause, then on the gaps of which the model says nothing."""
     found, bounded = list(model.verdicts), model.bounded(model.values)
     declared = {sources(verdict.variable) for verdict in found}
-    for k, equation in model.equation_of.items():
-        name, absent = equation.variable, ~model.applies(k)
+    for k, equation in model.modelled_by.items():
+        name, absent = model.columns[k].name, ~model.applies(k)
         gaps = np.isnan(model.values[k]) & ~absent
-        if equation.source.gap:
+        if equation.source.gap or k in model.latent or parts_of(name):
             continue
         if absent.any():
             why = "There is no value to know, so these rows leave its equation."
@@ -141,13 +142,9 @@ def foundations(model: BoundModel) -> list[tuple[bool, str]]:
             hidden = [
                 k
                 for k in e.parents
-                if model.columns[k].name in named and k in model.equation_of
+                if model.columns[k].name in named and k in model.modelled_by
             ]
-            hidden = [
-                k
-                for k in hidden
-                if np.isnan(model.values[k, model.columns[e.response].seen]).any()
-            ]
+            hidden = [k for k in hidden if k in model.hidden_from(e)]
             spare = [
                 name
                 for k in hidden
@@ -171,6 +168,37 @@ def foundations(model: BoundModel) -> list[tuple[bool, str]]:
                     f"weakly identified, and the usual test of it fails. {advice}"
                 )
             found.append((not spare, note))
+    return found + _instruments(model)
+
+
+def _instruments(model: BoundModel) -> list[tuple[bool, str]]:
+    """Likewise, for each free correlation of an outcome with its own gaps."""
+    found = []
+    for link in links(model):
+        free = [k for k in link.positions if not model.parameters.held[k]]
+        if not (link.own and free):
+            continue
+        name, outcome = model.parameters.names[free[0]], link.outcome.variable
+        advice = f"See profile({name!r}) and mf.sensitivity."
+        spare = [
+            n
+            for n in link.hazard.source.predictors
+            if n not in link.outcome.source.predictors
+        ]
+        if spare:
+            note = (
+                f"{name} rests on jointly normal errors, and on {outcome!r} not "
+                f"depending on {listed(spare, 6)}. The data cannot confirm either. "
+                f"{advice}"
+            )
+        else:
+            note = (
+                "The answer rests only on the assumed normal distribution: "
+                f"{link.hazard.variable} has no instrument, a predictor that is left "
+                f"out of the equation for {outcome!r}, so {name} is weakly identified. "
+                f"{advice}"
+            )
+        found.append((not spare, note))
     return found
 
 
@@ -180,12 +208,19 @@ def _neighbours(model: BoundModel, variable: int) -> list[str]:
 
     def involves(e: BoundEquation) -> bool:
         shown = variable in e.parents and model.columns[e.response].seen[lacking].any()
-        return not e.source.gap and bool(variable == e.response or shown)
+        return not e.source.gap and bool(variable in e.outcomes or shown)
 
     members = (
-        k for e in model.equations if involves(e) for k in (*e.parents, e.response)
+        k for e in model.equations if involves(e) for k in (*e.parents, *e.outcomes)
     )
-    return [model.columns[k].name for k in members if k != variable]
+    found = [k for k in members if k != variable]
+    # A latent variable speaks only through the other outcomes that share it.
+    for latent in (k for k in model.latent if k in found):
+        sharing = (
+            e for e in model.equations if latent in e.parents and not e.source.gap
+        )
+        found += [k for e in sharing for k in e.outcomes if k != variable]
+    return [model.columns[k].name for k in found if k not in model.latent]
 
 
 def _notes_on_terms(model: BoundModel) -> list[str]:

@@ -21,12 +21,13 @@ from missfit.likelihood import Likelihood
 from missfit.model.binding import bind
 from missfit.model.bound import BoundModel
 from missfit.model.derived import sources
+from missfit.model.equation import Equation
 from missfit.model.expression import suggestion
 from missfit.model.formula import Term
 from missfit.model.reading import read_columns
 from missfit.model.rows import CASES
 from missfit.model.sample import Sample
-from missfit.model.spec import OPTIONS, Equation, Model, as_model, check_choice
+from missfit.model.spec import OPTIONS, Model, as_model, check_choice
 
 _SAMPLING = ("subset", "weights", "cluster", "strata")
 _KEYWORDS = (

@@ -24,6 +24,11 @@ _STEP = 2e-4  # in standard deviations
 def marginal_effects(fitted: Fitted) -> Found:
     """Each predictor's effect on the mean response, averaged over completed rows."""
     model, analysis = fitted.model, fitted.model.equations[0]
+    rows = model.values
+    if model.latent:  # averaged over its own distribution, which is quicker
+        rows = model.blanked(
+            rows, set(model.equation_of) - {*model.ancestors(analysis.response)}
+        )
     done: dict[tuple[str, str, float | None, float], Array] = {}
 
     def average(name: str, level: float | None, step: float) -> Array:
@@ -42,7 +47,7 @@ def marginal_effects(fitted: Fitted) -> Found:
         weights /= weights.sum()
         key = masked, name if step or level is not None else "", level, step
         if key not in done:
-            found = Expectation(fitted, model.values, Probe(analysis, change))
+            found = Expectation(fitted, rows, Probe(analysis, change))
             done[key] = np.column_stack(
                 [found.values @ weights, found.gradient(weights)]
             )
@@ -51,11 +56,18 @@ def marginal_effects(fitted: Fitted) -> Found:
     names, effects = [], []
     outcomes = analysis.family.outcome_labels
     in_terms = (
-        n for term in analysis.source.formula.terms for f in term for n in f.names
+        n
+        for formula in analysis.source.parts or [analysis.source.formula]
+        for term in formula.terms
+        for f in term
+        for n in f.names
     )
-    for name in (n for n in dict.fromkeys(in_terms) if not isinstance(n, Indicator)):
+    latent = [model.columns[k].name for k in model.latent]
+    seen = (n for n in dict.fromkeys(in_terms) if n not in latent)
+    for name in (n for n in seen if not isinstance(n, Indicator)):
         for label, contrast in _contrasts(model, model.columns[model.position[name]]):
-            names += [f"{label} on P({x})" for x in outcomes] if outcomes else [label]
+            on = (x if analysis.parts else f"P({x})" for x in outcomes or ())
+            names += [f"{label} on {x}" for x in on] or [label]
             effects.append(
                 sum(c * average(name, level, step) for c, level, step in contrast)
             )
@@ -71,7 +83,7 @@ def _contrasts(
     model: BoundModel, column: Column
 ) -> Iterator[tuple[str, list[tuple[float, float | None, float]]]]:
     """Each effect as a sum of multiples of averages, at a level or after a step."""
-    items = (model.features.items[k] for k in model.equations[0].features[0])
+    items = (model.features.items[k] for k in model.equations[0].mean_features)
     own = {
         f for item in items for f, _ in item.parts if column.name in f.expression.names
     }

@@ -126,7 +126,7 @@ def _only_ancestors(model: BoundModel, given: Array) -> Array:
     """The values that predict the response; a row without gaps needs no others."""
     used = _inputs(model)
     values = model.blanked(given, set(model.equation_of) - set(used))
-    for k in set(range(len(values))) - set(model.equation_of) - model.bound_columns:
+    for k in set(range(len(values))) - set(model.modelled_by) - model.bound_columns:
         values[k, np.isnan(values[k])] = model.fillers[k]
     return values
 
@@ -147,7 +147,7 @@ def _read(specified: Model, model: BoundModel, new: Table, remedy: str) -> Array
         raise DataError("The new data have no rows. Give at least one.")
     analysis = model.equations[0]
     values = np.full((len(model.columns), new.rows), np.nan)
-    for k in _inputs(model):
+    for k in (k for k in _inputs(model) if k not in model.latent):
         known = model.columns[k]
         made = isinstance(known.name, Derived) or known.name in specified.bounds
         if k in analysis.parents and not made:
@@ -156,7 +156,8 @@ def _read(specified: Model, model: BoundModel, new: Table, remedy: str) -> Array
             for column in _read_variable(specified, known, new):
                 if column.name in model.position:
                     values[model.position[column.name]] = column.values
-    has_gap = np.isnan(values[analysis.parents]).any(axis=0)
+    needed = [k for k in analysis.parents if k not in model.latent]
+    has_gap = np.isnan(values[needed]).any(axis=0)
     for k in model.ancestors(analysis.response):
         name, equation = model.columns[k].name, model.equation_of.get(k)
         if equation is None and (lacking := has_gap & np.isnan(values[k])).any():

@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 
 from missfit.analysis import account, averages, ignorability, prediction
-from missfit.analysis.coefficients import coefficients_of
+from missfit.analysis.coefficients import coefficients_of, joint_estimates
 from missfit.analysis.job import Job
 from missfit.analysis.margins import marginal_effects
 from missfit.analysis.simulate import simulate_fitted
 from missfit.data.table import Table
-from missfit.display.text import number
 from missfit.errors import ModelError
 from missfit.inference.estimates import Estimates
 from missfit.inference.fitted import Fitted
 from missfit.inference.hypotheses import Test
 from missfit.inference.nesting import likelihood_ratio_test
 from missfit.inference.profile import Profile
+from missfit.inference.weakness import note_on_weakness
 from missfit.model.expression import squeezed
 from missfit.model.rowless import RowlessModel, lacks_rows
 from missfit.numerics.arrays import Array
@@ -69,7 +69,9 @@ class Fit(Estimates):
         self._sampling = job.sampling
         self.nobs = bound.count(fitted.adding)
         fragile = (note for alone, note in ignorability.foundations(bound) if alone)
-        self._inherited_warning = fitted.failure or next(fragile, None)
+        self._inherited_warning = fitted.failure or next(
+            fragile, note_on_weakness(fitted)
+        )
 
     def _hold(
         self, fitted: Fitted, values: Array, covariance: Array, notes: Sequence[str]
@@ -79,6 +81,8 @@ class Fit(Estimates):
         self.llf = float(fitted.solution.totals.value)
         self.converged = fitted.failure is None
         self._fitted, self._all, self._all_covariance = fitted, values, covariance
+        corrected = fitted.robust | (np.arange(len(values)) < analysis.places[0].stop)
+        self._all_df = np.where(corrected, fitted.df, np.inf)
         self._own, names, terms = coefficients_of(analysis, analysis.means)
         super().__init__(
             names,
@@ -123,11 +127,12 @@ class Fit(Estimates):
     @cached_property
     def joint(self) -> Estimates:
         """Every parameter of every equation, by its joint name."""
-        parameters = self._fitted.model.parameters
-        shown = parameters.shown.tolist()
-        return self._part(
-            shown, [parameters.names[k] for k in shown], {}, "All parameters"
+        fitted = self._fitted
+        joint = joint_estimates(
+            fitted.model, self._all, self._all_covariance, self._all_df, self.notes
         )
+        joint._inherited_warning = self._warning()
+        return joint
 
     @cached_property
     def equations(self) -> Mapping[str, Estimates]:
@@ -139,7 +144,8 @@ class Fit(Estimates):
                 *coefficients_of(e, e.means), title, ratio
             )
             for j, formula in enumerate(e.formulas):
-                if formula is not e.source.formula:
+                j = len(e.means) if formula.precision else j
+                if formula is not e.source.formula and not e.slots[j].power:
                     own = coefficients_of(e, [j])
                     found[str(e.slots[j].label)] = self._part(
                         *own, str(formula), ratio if formula.gap else None
@@ -210,6 +216,23 @@ class Fit(Estimates):
         with numerical_work():
             found = averages.population_mean(self._fitted, variable, by)
         return self._average(*found, f"Population mean of {variable}")
+
+    def conditional(
+        self, variable: str | None = None
+    ) -> pd.Series[float] | pd.DataFrame:
+        """Each row's value or, in a gap, its mean given all that the row shows.
+
+        A category gives each level's probability, and a latent variable its score.
+        """
+        self._check_has_rows("conditional()")
+        model = self._fitted.model
+        variable = model.equations[0].variable if variable is None else variable
+        with numerical_work():
+            names, values = averages.conditional_means(self._fitted, variable)
+        index = self._table.index[model.rows]
+        if names is None:
+            return pd.Series(values[0], index, name=str(variable))
+        return pd.DataFrame(values.T, index, names)
 
     def profile(self, name: str, alpha: float = 0.05) -> Profile:
         """The profile likelihood of a coefficient, or of any joint parameter."""
@@ -297,19 +320,16 @@ class Fit(Estimates):
         title: str,
         ratio: str | None = None,
     ) -> Estimates:
-        fitted, own = self._fitted, np.array(positions, dtype=np.intp)
-        corrected = fitted.robust | (own < fitted.model.equations[0].places[0].stop)
-        power = fitted.model.parameters.power[own]
+        own = np.array(positions, dtype=np.intp)
         part = Estimates(
             names,
             self._all[own],
             self._all_covariance[np.ix_(own, own)],
-            df=np.where(corrected, fitted.df, np.inf),
+            df=self._all_df[own],
             notes=self.notes,
             title=title,
             terms=terms,
             ratio=ratio,
-            positive=[name for name, p in zip(names, power, strict=True) if p],
         )
         part._inherited_warning = self._warning()
         return part
@@ -339,14 +359,7 @@ class Fit(Estimates):
         ]
         if references := account.reference_levels(model):
             facts.append(("Reference levels", ", ".join(references)))
-        for slot, place in zip(analysis.slots, analysis.places, strict=True):
-            if slot.power:
-                facts.append((slot.label, number(self._all[place.start])))
-        if analysis.family.categorical and analysis.family.n_cuts:
-            facts.append(
-                ("Cut points", ", ".join(map(number, self._all[analysis.cuts])))
-            )
-        return facts
+        return facts + account.other_parameters(model, self._all)
 
     def _extra_columns(self) -> dict[str, Array]:
         return {"FMI": self.fmi.to_numpy()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,18 +14,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from missfit.analysis.drawing import Drawing
 from missfit.analysis.drawn_gaps import DrawnGaps, with_competing_joined
 from missfit.data.reasons import NOT_APPLICABLE
 from missfit.data.table import Column, Table
 from missfit.errors import DataError, ModelError
 from missfit.families import Binomial, Family, Flexible, Multinomial, Normal
 from missfit.families.categorical import Categories
-from missfit.model.bound import BoundModel, Slot, cut_names, slots_of
-from missfit.model.derived import Gap, Indicator
+from missfit.model.bound import BoundModel, cut_names, slots_of
+from missfit.model.correlations import Correlations, correlated_among
+from missfit.model.derived import Composition, Gap, Indicator, parts_of
+from missfit.model.equation import Equation
 from missfit.model.expression import squeezed, suggestion
+from missfit.model.latent import normalised
+from missfit.model.parameters import spellings
 from missfit.model.sample import read_column
-from missfit.model.spec import Equation, Model, as_model, causal_order
-from missfit.model.terms import Factors, evaluate
+from missfit.model.shares import PREFIX, as_log_odds
+from missfit.model.spec import Model, as_model, causal_order
+from missfit.model.structure import cell_factors
+from missfit.model.terms import Factors
 from missfit.numerics.arrays import Array
 from missfit.numerics.parallel import numerical_work
 from missfit.numerics.streams import stream
@@ -41,6 +49,10 @@ def simulate(
     family: str | Family | Mapping[str, str | Family] | None = None,
     causes: str = "ordered",
     waves: Iterable[str] | None = None,
+    correlated: bool = False,
+    cells: str | Iterable[str] | None = None,
+    per_cell: str | Iterable[str] = (),
+    latent: str | Iterable[str] = (),
     seed: int | None = None,
 ) -> Any:
     """Draw a table from a model, with the gaps that its missingness equations make.
@@ -52,10 +64,20 @@ def simulate(
     n, design
         The number of rows, or a table of the predictors that have no equation. With
         both, the design's rows are repeated in turn.
-    family, causes, waves
-        As in `mf.Model`; an equation without a family is normal.
+    family, causes, waves, correlated, cells, per_cell, latent
+        As in `mf.Model`; an equation without a family is normal. Cells are drawn if
+        `params` has their probabilities, and otherwise come from the design.
     """
-    specified = as_model(model, family=family, causes=causes, waves=waves)
+    specified = as_model(
+        model,
+        family=family,
+        causes=causes,
+        waves=waves,
+        correlated=correlated,
+        cells=cells,
+        per_cell=per_cell,
+        latent=latent,
+    )
     if design is None and not isinstance(n, Integral | None):
         n, design = None, n
     table = Table(pd.DataFrame(index=range(1)) if design is None else design)
@@ -73,22 +95,36 @@ def simulate(
         )
     written = with_competing_joined(specified, written)
     values, gaps = _Values(specified, params), DrawnGaps(specified, len(rows))
-    rng = _generator(seed)
-
+    written = _with_cells(written, values)
+    values.offer(normalised(specified, written, []).items())
+    members = correlated_among(written, []) if specified.correlated else []
     columns = _given_columns(written, table, rows)
-    factors = Factors(columns, None)
+    factors, drawing = (
+        Factors(columns, None),
+        Drawing(values, len(rows), _generator(seed)),
+    )
     with numerical_work():
-        for equation in (written[k] for k in causal_order(written, specified)):
+        for k in causal_order(written, specified):
+            equation = written[k]
             for name in (n for n in equation.variables if isinstance(n, Indicator)):
                 columns[name] = Column(name, gaps.indicator(name))
             own, column = _declared(equation, values)
             named = {name: column.values for name, column in columns.items()}
-            slots = slots_of(equation, own, factors)
-            drawn = _draw(equation, own, slots, values, named, len(rows), rng)
-            columns[equation.variable] = column.with_values(drawn)
+            if set(specified.cells) <= set(columns):
+                drawing.marks = factors.cells(cell_factors(specified))
+            if k in members:
+                labels = list(drawing.marks)
+                correlations = Correlations.of(
+                    written, members, specified.per_cell, labels, 0
+                )
+                drawing.correlate(correlations, named)
+            drawn = drawing.draw(equation, own, slots_of(equation, own, factors), named)
+            for label, part in _by_name(equation, drawn).items():
+                columns[label] = replace(column, name=label, values=part)
             gaps.record(equation, drawn)
     values.check_all_used()
-    modelled = [e.variable for e in written if not e.gap]
+    shown = (e.variable for e in written if not e.gap and e.origin != "latent")
+    modelled = [name for whole in shown for name in parts_of(whole) or [whole]]
     given = [name for name in table.names if name not in modelled]
     frame = pd.DataFrame(
         {str(name): columns[name].to_pandas() for name in modelled}
@@ -115,18 +151,25 @@ def simulate_fitted(
     rows = np.arange(len(index))
     rows = rows if model.counts is None else np.repeat(rows, model.counts.astype(int))
     named, gaps = model.named(model.values[:, rows]), DrawnGaps(specified, len(rows))
-    for e in (model.equations[k] for k in model.order):
+    drawing = Drawing(params, len(rows), rng)
+    if cells := model.cells:
+        marks = (model.features.items[k] for k in cells.features)
+        drawing.marks = dict(zip(cells.labels, marks, strict=True))
+    for k in model.order:
+        e = model.equations[k]
         for name in e.source.variables:
             if isinstance(name, Indicator) and gaps.decides(name):
                 named[name] = gaps.indicator(name)
-        named[e.variable] = _draw(
-            e.source, e.family, e.slots, params, named, len(rows), rng
-        )
-        gaps.record(e.source, named[e.variable])
+        if model.correlations and k in model.correlations.members:
+            drawing.correlate(model.correlations, named)
+        drawn = drawing.draw(e.source, e.family, e.slots, named)
+        named |= _by_name(e.source, drawn)
+        gaps.record(e.source, drawn)
     shown = [
         c
         for k, c in enumerate(model.columns)
-        if k not in model.bound_columns and not isinstance(c.name, Gap | Indicator)
+        if k not in {*model.bound_columns, *model.latent}
+        and not isinstance(c.name, Gap | Indicator | Composition)
     ]
     columns = {str(c.name): c.with_values(named[c.name]).to_pandas() for c in shown}
     frame = gaps.applied(pd.DataFrame(columns, index[rows]), [c.name for c in shown])
@@ -135,11 +178,11 @@ def simulate_fitted(
     ):
         low, high = specified.bounds[e.variable]
         if not (isinstance(low, str) or isinstance(high, str)):  # a fixed limit censors
-            drawn = frame[str(e.variable)]
-            within = drawn.between(
+            column = frame[str(e.variable)]
+            within = column.between(
                 -np.inf if low is None else low, np.inf if high is None else high
             )
-            frame[str(e.variable)] = drawn.mask(within)
+            frame[str(e.variable)] = column.mask(within)
     for k, absent in model.inapplicable.items():
         name = model.columns[k].name
         reason = specified.reason_column(name)
@@ -162,46 +205,41 @@ def _generator(seed: int | None) -> np.random.Generator:
     return stream(read_seed(seed), _STREAM)
 
 
-def _draw(
-    equation: Equation,
-    family: Family,
-    slots: Sequence[Slot],
-    params: Mapping[str, float] | _Values,
-    named: Mapping[str, Array],
-    size: int,
-    rng: np.random.Generator,
-) -> Array:
-    eta = []
-    for slot in slots:
-        pairs = zip(slot.coefficients, slot.names, strict=True)
-        given = np.array(
-            [
-                params[name] if c.known is None or name in params else c.known
-                for c, name in pairs
-            ]
-        )
-        if slot.power and given[0] <= 0:
-            raise ModelError(f"{slot.label} must be above 0, not {given[0]:g}.")
-        features = evaluate([c.feature for c in slot.coefficients], named, size)
-        eta.append((np.log(given) / slot.power if slot.power else given) @ features)
-    cuts = np.array([params[name] for name in cut_names(equation.variable, family)])
-    if (np.diff(cuts) <= 0).any():
-        raise ModelError(f"The cut points of {equation.variable!r} must increase.")
-    known = named[equation.known] if equation.known else None
-    try:
-        drawn = family.draw(
-            eta, cuts, None if known is None else np.nan_to_num(known), rng
-        )
-        usable = np.isfinite(eta).all() and not np.isinf(drawn[known != 0]).any()
-    except ValueError:
-        usable = False
-    if not usable:
+def _by_name(equation: Equation, drawn: Array) -> dict[str, Array]:
+    names = parts_of(equation.variable) or [equation.variable]
+    return dict(zip(names, np.atleast_2d(drawn), strict=True))
+
+
+def _with_cells(written: Sequence[Equation], values: _Values) -> list[Equation]:
+    """With the levels that the cells' probabilities name, or else no equation."""
+    own = [e for e in written if e.origin == "cell"]
+    labels = [n.removeprefix(PREFIX) for n in values.names if n.startswith(PREFIX)]
+    if not (own and labels):
+        return [e for e in written if e.origin != "cell"]
+    split = [label.split(",", len(own) - 1) for label in labels]
+    if any(len(parts) < len(own) for parts in split):
         raise ModelError(
-            f"The equation for {equation.variable!r} is undefined or overflows in some "
-            "rows. Check its parameters, and that its predictors suit terms such as "
-            "log()."
+            f"Name a level of each category in cells=, as in '{PREFIX}a,b'."
         )
-    return drawn if known is None else np.where(known > 0, drawn, np.nan)
+    levels = {
+        e.variable: list(dict.fromkeys(parts[k] for parts in split))
+        for k, e in enumerate(own)
+    }
+    cells = [",".join(cell) for cell in itertools.product(*levels.values())]
+    values.offer(
+        as_log_odds(
+            {PREFIX + x: values[PREFIX + x] for x in labels}, levels, cells
+        ).items()
+    )
+
+    def declared(names: list[str]) -> Family:
+        whole = all(re.fullmatch("0|-?[1-9][0-9]*", name) for name in names)
+        return Multinomial(levels=list(map(int, names)) if whole else names)
+
+    return [
+        replace(e, family=declared(levels[e.variable])) if e.origin == "cell" else e
+        for e in written
+    ]
 
 
 class _Values:
@@ -228,8 +266,8 @@ class _Values:
             self._given |= {name: x for name in group for x in shared}
 
     def __getitem__(self, name: str) -> float:
-        key = squeezed(name)
-        if key not in self._given:
+        key = next((s for s in spellings(name) if s in self._given), None)
+        if key is None:
             raise ModelError(f"params has no value for {name!r}. Add one.")
         self._used[key] = name
         return self._given[key]
@@ -282,11 +320,14 @@ def _declared(equation: Equation, values: _Values) -> tuple[Family, Column]:
         )
         levels = ("reference", *dict.fromkeys(match[1] for match in found if match))
     elif levels is None:
-        cuts = sum(
-            squeezed(text).startswith(squeezed(f"cut({name},")) for text in values.names
-        )
-        levels = tuple(range(1, cuts + 2))
-        numeric = any(name in re.split(" *[~:] *", text)[1:] for text in values.names)
+        names = [text.partition("@")[0] for text in values.names]
+        cuts = {
+            squeezed(n)
+            for n in names
+            if squeezed(n).startswith(squeezed(f"cut({name},"))
+        }
+        levels = tuple(range(1, len(cuts) + 2))
+        numeric = any(name in re.split(" *[~:] *", text)[1:] for text in names)
     if len(set(levels)) < 2 or (isinstance(family, Binomial) and len(levels) > 2):
         raise ModelError(
             f"The levels of {name!r} are not clear. Give them to its family, as in "
@@ -303,7 +344,7 @@ def _declared(equation: Equation, values: _Values) -> tuple[Family, Column]:
 def _given_columns(
     written: Sequence[Equation], table: Table, rows: Any
 ) -> dict[str, Column]:
-    modelled = {equation.variable for equation in written}
+    modelled = {n for e in written for n in (e.variable, *parts_of(e.variable))}
     names = (
         name
         for e in written

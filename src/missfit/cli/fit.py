@@ -17,6 +17,7 @@ def fit(
     *,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
     exponentiate: bool = False,
+    joint: bool = False,
     modelling: Modelling | None = None,
     sampling: Sampling | None = None,
     estimation: Estimation | None = None,
@@ -36,6 +37,8 @@ def fit(
         Print one JSON object in place of the summary.
     exponentiate
         Show odds ratios or rate ratios in the summary.
+    joint
+        Show every equation's parameters, not only the first's coefficients.
     """
     if as_json and exponentiate:
         raise ModelError(
@@ -55,9 +58,13 @@ def fit(
 
     with output.plain_warnings():
         result = fit_model(formula, table, **keywords)
+    shown = result.joint if joint else result
     if as_json:
         notes = [*reader_notes, *result.notes]
-        output.show_json(output.fit_record(result) | {"notes": notes})
+        record = output.fit_record(result) | {"notes": notes}
+        if joint:
+            record |= {"params": shown.params.to_dict(), "bse": shown.bse.to_dict()}
+        output.show_json(record)
     else:
-        output.show_summary(result.summary(exponentiate=exponentiate), reader_notes)
+        output.show_summary(shown.summary(exponentiate=exponentiate), reader_notes)
     return 0 if result.converged else output.NOT_CONVERGED

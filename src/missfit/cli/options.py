@@ -32,6 +32,14 @@ class Modelling:
         Whether a variable's causes act in the order listed, the default, or compete.
     waves
         A,B,C: variables measured in turn, with monotone dropout.
+    correlated
+        Give the equations jointly normal errors, as in Heckman's model.
+    cells
+        A category in each of whose cells the coefficients differ. Repeatable.
+    per_cell
+        Another parameter that differs by cell, as in "cut(z)". Repeatable.
+    latent
+        The name of a normal variable that no row shows. Repeatable.
     fixed
         Hold a parameter at a value, as in "y~x=0.5". Repeatable.
     equal
@@ -45,6 +53,10 @@ class Modelling:
     reasons: list[str] = field(default_factory=list)
     causes: Literal["ordered", "competing"] = "ordered"
     waves: list[str] = field(default_factory=list)
+    correlated: bool = False
+    cells: list[str] = field(default_factory=list)
+    per_cell: list[str] = field(default_factory=list)
+    latent: list[str] = field(default_factory=list)
     fixed: list[str] = field(default_factory=list)
     equal: list[str] = field(default_factory=list)
 
@@ -126,6 +138,9 @@ class Estimation:
 
 
 def model_keywords(formulas: list[str], modelling: Modelling) -> dict[str, Any]:
+    def names(texts: list[str]) -> list[str]:
+        return [name for text in texts for name in assignments.items(text)]
+
     return {
         "family": assignments.families(modelling.family, formulas[0]),
         "auxiliary": modelling.auxiliary,
@@ -133,7 +148,11 @@ def model_keywords(formulas: list[str], modelling: Modelling) -> dict[str, Any]:
         "bounds": assignments.bounds(modelling.bounds),
         "reasons": assignments.mapping("--reasons", modelling.reasons, "y=why"),
         "causes": modelling.causes,
-        "waves": [name for text in modelling.waves for name in assignments.items(text)],
+        "waves": names(modelling.waves),
+        "correlated": modelling.correlated,
+        "cells": names(modelling.cells),
+        "per_cell": modelling.per_cell,
+        "latent": names(modelling.latent),
         "fixed": assignments.fixed_values(modelling.fixed) or None,
         "equal": assignments.equal_groups(modelling.equal),
     }

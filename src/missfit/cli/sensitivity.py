@@ -31,6 +31,9 @@ class Varying:
         auto, the default. NAME=GRID, repeated, gives each arm or reason its own.
     slope
         In place of --shift: its coefficient in the log odds of being missing.
+    correlation
+        In place of either, with --correlated: its error's correlation with that of its
+        missingness equation.
     reason
         Only the gaps with this reason depart. Repeat for two.
     by
@@ -44,6 +47,7 @@ class Varying:
     variable: list[str] = field(default_factory=list)
     shift: Grids = field(default_factory=list)
     slope: Grids = field(default_factory=list)
+    correlation: Grids = field(default_factory=list)
     reason: list[str] = field(default_factory=list)
     by: str | None = None
     level: str | None = None
@@ -53,6 +57,7 @@ class Varying:
         return {
             "shift": assignments.grids("--shift", self.shift),
             "slope": assignments.grids("--slope", self.slope),
+            "correlation": assignments.grids("--correlation", self.correlation),
             "reason": self.reason or None,
             "by": self.by,
             "level": self.level,

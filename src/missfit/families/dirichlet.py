@@ -113,10 +113,13 @@ class Dirichlet(Bounded):
     def problem(self, y: Array) -> tuple[Mask, str] | None:
         """The rows with the first kind of fault, and its cause and remedy."""
         (low, high), shares = self._limits, self._recorded(y)
-        complete, total = ~np.isnan(y).any(axis=0), np.nansum(shares, axis=0)
+        complete, total = (
+            np.asarray(~np.isnan(y).any(axis=0)),
+            np.nansum(shares, axis=0),
+        )
         sums, whole = np.nansum(y, axis=0), high + (len(y) - 1) * low
         percent = "If they are percentages, give mf.families.Dirichlet bounds=(0, 100)"
-        if (rows := ((shares < 0) | (shares > 1)).any(axis=0)).any():
+        if (rows := np.asarray(((shares < 0) | (shares > 1)).any(axis=0))).any():
             first = y[:, rows.argmax()]
             value = first[(first < low) | (first > high)][0]
             likely = high == 1 and low == 0 and np.nanmin(y) >= 0 and value <= 100

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from missfit.families.base import Derivatives, Family, Response
 from missfit.families.designs import Design
-from missfit.numerics.arrays import Array
+from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Optimum, Space, Totals, maximise
 
 
@@ -23,6 +24,11 @@ class Regression:
     @property
     def span(self) -> slice:
         return slice(self.places[0].start, self.places[-1].stop)
+
+    @cached_property
+    def positions(self) -> Index:
+        """Of its coefficients in theta. For one equation, these are its `span`."""
+        return np.unique(np.r_[tuple(self.places)])
 
     def slots(self, theta: Array) -> list[Array]:
         pairs = zip(self.designs, self.places, strict=True)
@@ -49,10 +55,11 @@ class Regression:
     def scores(self, first: Sequence[Array]) -> Array:
         """Each case's gradient, shape (p, K, N), from that for each slot."""
         shape = np.broadcast_shapes((1, 1), *(np.shape(part) for part in first))
-        start = self.span.start
-        scores = np.zeros((self.span.stop - start, *shape))
-        for design, place, part in zip(self.designs, self.places, first, strict=True):
-            scores[place.start - start : place.stop - start] += design.dense() * part
+        scores = np.zeros((len(self.positions), *shape))
+        starts = self.positions.searchsorted([place.start for place in self.places])
+        for design, start, part in zip(self.designs, starts, first, strict=True):
+            own = design.dense()
+            scores[start : start + len(own)] += own * part
         return scores
 
     def totals(self, theta: Array, weights: Array, order: int) -> Totals:

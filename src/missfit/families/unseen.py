@@ -44,8 +44,8 @@ class Hazard:
 
     def each(self, change: Callable[[Array], Array]) -> Hazard:
         """The hazard with all its arrays changed alike."""
-        names = ("event", "asked", "low", "rise")
-        return replace(self, **{name: change(getattr(self, name)) for name in names})
+        arrays = map(change, (self.event, self.asked, self.low, self.rise))
+        return Hazard(self.link, self.slot, self.piece, *arrays)
 
     def log_chance(self, share: Array, order: int) -> Jet:
         line = self.low + self.rise * share

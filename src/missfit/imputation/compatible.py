@@ -15,8 +15,10 @@ from missfit.imputation.linear import Generator
 from missfit.imputation.tails import reach_of
 from missfit.inference.fitted import Fitted
 from missfit.likelihood import Completions
+from missfit.likelihood.factored.factors import Cases, Factor, groups_of
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.model.bound import BoundEquation
+from missfit.model.selection import closed_shares
 from missfit.numerics.arrays import Array, Index, Mask
 
 _POOL, _STEPS = 8, 8
@@ -33,9 +35,15 @@ class ModelDraws:
         self._fitted, self._model = fitted, (model := fitted.model)
         self._equations = [model.equations[k] for k in model.order]
         self.variables = [
-            e.response
+            k
             for e in self._equations
-            if not e.source.gap and np.isnan(model.values[e.response]).any()
+            for k in e.outcomes
+            if not e.source.gap and np.isnan(model.values[k]).any()
+        ]
+        self._groups = groups_of(model)
+        grouped = {k for group in self._groups for k in group.responses}
+        self._factors = [
+            Factor(model, [e]) for e in self._equations if e.response not in grouped
         ]
         self.rows = np.flatnonzero(np.isnan(model.values[self.variables]).any(axis=0))
         self._values = model.values[:, self.rows]
@@ -54,13 +62,22 @@ class ModelDraws:
             )
         spread, directions = np.linalg.eigh(np.nan_to_num(fitted.covariance))
         self._root = (directions * np.sqrt(np.maximum(spread, 0))) @ directions.T
-        self._continuous = [k for k in self.variables if self._is_continuous(k)]
+        shares = {
+            k for own in closed_shares(model) for k in model.equation_of[own].outcomes
+        }
+        self._continuous = [
+            k for k in self.variables if k not in shares and self._is_continuous(k)
+        ]
         self._pool = None
         if len(self.rows):
             self._likelihood = FactoredLikelihood(
                 model,
                 Completions(self._values, np.ones(len(self.rows))),
-                keep=[e.response for e in self._equations if e.bounds],
+                keep=[
+                    e.response
+                    for e in self._equations
+                    if e.bounds or (e.response in grouped and not e.source.gap)
+                ],
             )
             self._likelihood.adapt(fitted.theta, 0)
             if not self._likelihood.is_exact:
@@ -91,13 +108,15 @@ class ModelDraws:
         fitted, parameters = self._fitted, self._model.parameters
         theta = fitted.theta + self._root @ rng.standard_normal(len(fitted.theta))
         for e in self._equations:
-            theta[e.cuts].sort()
+            theta[e.cut_positions] = np.sort(theta[e.cut_positions])
             if e.is_plain_normal and not parameters.constrained[e.places[1]].any():
                 # The posterior of a variance lies above its maximum likelihood value.
                 rows = self._model.count(self._model.columns[e.response].seen)
                 theta[e.places[1]] += np.log(
                     max(rows - 1 - len(e.features[0]), 1) / rows
                 )
+        if (correlations := self._model.correlations) and correlations.room(theta) <= 0:
+            return self._parameters(rng)  # the normal approximation, within the limits
         return np.asarray(np.minimum(theta, parameters.space.upper))
 
     def _differences(self, rng: Generator) -> Array:
@@ -153,13 +172,27 @@ class ModelDraws:
         """Of the equations that a continuous gap enters; NaN where it is undefined."""
         filled, features = self._features(values)
         total = np.zeros(values.shape[1])
-        for e in self._equations:
-            if not {e.response, *e.parents.tolist()}.isdisjoint(self._continuous):
-                known = None if e.known is None else filled[e.known]
-                y = filled[e.response]
-                found = e.regression(features, y, known).derivatives(theta, 0).value
-                found = np.where(e.family.invalid(y, known), np.nan, found)
-                total += np.where(np.isnan(values[e.response]), 0, found)
+        cases = Cases(
+            features,
+            filled,
+            slice(None),
+            ~np.isnan(values),
+            np.full(len(total), 0.5),
+            2,
+        )
+        for factor in (*self._factors, *self._groups):
+            if not {*factor.responses, *factor.parents.tolist()}.isdisjoint(
+                self._continuous
+            ):
+                found = factor.regression(cases).derivatives(theta, 0).value
+                if not factor.is_group:
+                    (e,) = factor.members
+                    known = None if e.known is None else filled[e.known]
+                    found = np.where(
+                        e.family.invalid(filled[e.response], known), np.nan, found
+                    )
+                    found = np.where(np.isnan(values[e.response]), 0, found)
+                total += found
         return total
 
     def _forward(self, values: Array, theta: Array, rng: Generator) -> Array:
@@ -182,7 +215,8 @@ class ModelDraws:
             *(design.dot(theta[place]) for design, place in pairs)
         )
         known = None if e.known is None else filled[e.known]
-        return e.centre + e.scale * e.family.draw(eta, theta[e.cuts], known, rng)
+        cuts = theta[e.cuts][e.cut_index(features)]
+        return e.centre + e.scale * e.family.draw(eta, cuts, known, rng)
 
     def _within(
         self, values: Array, rows: Index, only: list[int] | None = None

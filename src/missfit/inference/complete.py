@@ -16,7 +16,9 @@ from missfit.numerics.optimise import Totals, maximise
 
 
 def is_complete(model: BoundModel) -> bool:
-    """Whether every row has every response and every term."""
+    """Whether every row has every response and every term, each in its own factor."""
+    if model.correlations or any(e.parts for e in model.equations):
+        return False
     responses = model.values[list(model.equation_of)]
     return not np.isnan(responses.sum() + model.observed_features.sum()) and not any(
         e.bounds for e in model.equations

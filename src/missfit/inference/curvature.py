@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dpotrf
 from missfit.display.text import listed
 from missfit.errors import NotIdentifiedError
 from missfit.inference.estimate import Solution
+from missfit.likelihood.factored.factors import groups_of
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Mask
 
@@ -21,6 +22,8 @@ _STEP_LIKE = 25.0  # in log odds for each standard deviation
 # The least share of the complete-data information that must remain, in any direction.
 _LEAST_OBSERVED = 1e-6
 _WEAKLY_OBSERVED = 0.005
+_NEAR_LIMIT = 0.05  # the least eigenvalue of a correlation matrix
+_VAGUE_ERROR = 10.0  # of the atanh of a correlation
 
 
 @dataclass(frozen=True)
@@ -74,18 +77,32 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
                 "boundary: some values are never seen in a group, and get probability "
                 "0 there."
             )
-    if steep.any():
-        first = parameters.names[int(steep.argmax())]
+    extreme = _extreme_correlations(model, solution)
+    if steep.any() or extreme.any():
+        first = parameters.names[int((steep if steep.any() else extreme).argmax())]
         failure = (
             f"The fit is on a boundary: the slope {_names(model, steep)} runs to "
             "infinity, or so far that a threshold might decide what is missing. Wald "
             f"errors do not hold there, and are not given. Use profile({first!r}), or "
             "set the slope with mf.sensitivity."
         )
+        if not steep.any():
+            failure = (
+                f"The fit is on a boundary: {_names(model, extreme)} reach their "
+                "limit, where one error determines another. The answer then rests on "
+                "the normal distribution alone, and Wald errors are not given. Use "
+                f"profile({first!r}), or set the correlation with fixed= or "
+                "mf.sensitivity."
+            )
         everything = np.ones(size, dtype=bool)
         basis = parameters.space.directions(np.hstack(held))
         return Curvature(
-            np.zeros((size, size)), basis, everything, notes, failure, unknown | steep
+            np.zeros((size, size)),
+            basis,
+            everything,
+            notes,
+            failure,
+            unknown | steep | extreme,
         )
 
     boundary = unknown
@@ -118,11 +135,16 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
         and not _only_hazards(model, directions[:, flat])
     ):
         remedy = "Drop a term, merge levels, or fix one of these parameters."
-        if any(e.source.gap and moving[e.span].any() for e in model.equations):
+        hazards = any(e.source.gap and moving[e.span].any() for e in model.equations)
+        if hazards and not moving[parameters.is_correlation].any():
             remedy = (
                 "Leave a predictor out of the missingness equation, record the causes, "
                 "or set the slope, with fixed= or mf.sensitivity."
             )
+        elif moving[parameters.is_correlation].any():
+            remedy = "Set the correlation with fixed=, or add an instrument."
+        elif any(moving[model.equation_of[k].span].any() for k in model.latent):
+            remedy = "Share the latent variable among more outcomes, or fix its sigma."
         elif any(e.bounds and moving[e.span].any() for e in model.equations):
             remedy = (
                 "Merge a group that is censored in every row, or fix sigma if all the "
@@ -151,7 +173,15 @@ def _only_hazards(model: BoundModel, directions: Array) -> bool:
 
 
 def _limit_note(equation: BoundEquation, at_limit: Mask) -> str:
-    shapes = zip(equation.family.shapes, equation.places[1:], strict=True)
+    if equation.source.origin == "latent":
+        return (
+            f"sigma({equation.variable}) is on the boundary, at 0: the data show no "
+            "shared variation of the signs that the offsets allow. If the outcomes "
+            "are related the other way, change an offset's sign or free its loading."
+        )
+    shapes = zip(
+        equation.family.shapes, equation.places[len(equation.means) :], strict=True
+    )
     shape = next(shape for shape, place in shapes if at_limit[place].any())
     if shape.at_limit is None:
         raise NotIdentifiedError(
@@ -208,6 +238,24 @@ def _steep_slopes(model: BoundModel, solution: Solution) -> Mask:
     return steep
 
 
+def _extreme_correlations(model: BoundModel, solution: Solution) -> Mask:
+    """The free correlations that bring their matrix to its limit, if they do."""
+    extreme, correlations = (
+        np.zeros(len(solution.theta), dtype=bool),
+        model.correlations,
+    )
+    if correlations is None or correlations.room(solution.theta) > _NEAR_LIMIT:
+        return extreme
+    values, vectors = np.linalg.eigh(correlations.matrices(solution.theta))
+    cell = values[:, 0].argmin()
+    shares = np.triu(np.abs(np.outer(*[vectors[cell, :, 0]] * 2)), 1)
+    extreme[correlations.positions[cell][shares > 0.2 * shares.max()]] = True
+    extreme &= ~model.parameters.held
+    # The likelihood can also level off before the limit, as with an empty cell.
+    vague = _variances(model, solution)[extreme].max(initial=0) > _VAGUE_ERROR**2
+    return np.asarray(extreme & (solution.escaped or vague))
+
+
 def _yardstick(model: BoundModel, complete: Array) -> Array:
     """Complete data would also show causes and censored values: add about as much."""
     complete, bounded = complete.copy(), model.bounded(model.values)
@@ -217,6 +265,12 @@ def _yardstick(model: BoundModel, complete: Array) -> Array:
         )
         own = np.arange(e.span.start, e.span.stop)
         complete[own, own] += 0.01 * model.weights[rows].sum()
+    # A group integrates its own gaps, so its information does not count them.
+    grouped = model.parameters.is_correlation.copy()
+    for e in (e for group in groups_of(model) for e in group.members):
+        grouped[e.span] = True
+    own = np.flatnonzero(grouped)
+    complete[own, own] += 0.01 * model.weights.sum()
     return complete
 
 

@@ -17,9 +17,10 @@ from missfit.inference.start import nearest_allowed, starting_values
 from missfit.likelihood import Likelihood
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.model.bound import BoundModel
+from missfit.model.correlations import Correlations
 from missfit.model.spec import read_values
 from missfit.numerics.arrays import Array
-from missfit.numerics.optimise import Optimum, Totals, maximise
+from missfit.numerics.optimise import Objective, Optimum, Totals, maximise
 
 METHODS = ("auto", "em", "mcem")
 # How far, in standard errors, a finer rule may still move the estimates.
@@ -30,6 +31,8 @@ _MAX_ERROR = 0.25  # past this at the last level, the fit has not converged
 _STALE, _MAX_TURNS = 0.5, 25
 # A hazard's slope, in log odds per standard deviation, at which it is taken for a step.
 STEEPEST = 60.0
+# The least eigenvalue of the correlations at which a climb may be meeting their limit.
+_WALL = 2e-3
 _ROUND = 25  # Newton steps after which the nodes are laid again
 
 
@@ -104,7 +107,7 @@ class Solution:
     value_error: float  # the same, in the log-likelihood
     sampled: bool
     draws: Draws | None
-    escaped: bool = False  # whether a hazard's slope was on its way to infinity
+    escaped: bool = False  # whether a slope or the correlations ran to a limit
     lower: tuple[Solution, ...] = ()  # other maxima
 
     @property
@@ -148,6 +151,17 @@ def follow(
     return search.run(likelihood, nearest_allowed(model, start), like)
 
 
+def with_barrier(
+    objective: Objective, correlations: Correlations | None, weight: float
+) -> Objective:
+    """Plus a multiple of the log determinant, which keeps the correlations possible."""
+    if correlations is None:
+        return objective
+    return lambda at, order: (
+        objective(at, order) + correlations.barrier(at, order, weight)
+    )
+
+
 def value_goal(model: BoundModel) -> float:
     """How far a finer rule may still move the log-likelihood."""
     return max(3e-7 * len(model.rows), 2e-4)
@@ -172,6 +186,7 @@ class _Search:
         self._draws = Draws(model, seed) if method == "mcem" else None
         self._limit = control.max_iterations or (300 if method == "auto" else 5_000)
         self._level = self._iterations = 0
+        self._wall = _WALL
         self._trace: list[tuple[int, float, float]] = []
 
     def report(self) -> None:
@@ -228,7 +243,10 @@ class _Search:
 
     def _follow(self, likelihood: Likelihood, theta: Array, level: int) -> Optimum:
         # The fit's last rule only confirmed the one before.
-        self._level = max(level - 1, 0)
+        # Below level 1, sampled rectangles have only a rough information.
+        self._level = max(
+            level - 1, int(likelihood.is_sampled and bool(self._model.correlated))
+        )
         # The last Newton step leaves the information off by about sqrt(decrement / n).
         tolerance = max(self._control.tolerance, min(3e-7 * len(self._model.rows), 0.1))
         while True:
@@ -297,12 +315,37 @@ class _Search:
         inverse = np.linalg.pinv(
             basis.T @ before.curvature @ basis, 1e-11, hermitian=True
         )
-        rows = self._model.parameters.matrix[span] @ basis
+        watched = self._model.parameters.is_correlation.copy()
+        watched[span] = True
+        rows = self._model.parameters.matrix[watched] @ basis
         variances = np.abs(np.einsum("ij,ij->i", rows @ inverse, rows))
         moves = (
             rows @ inverse @ (basis.T @ change) / np.sqrt(np.maximum(variances, 1e-300))
         )
         return float(np.abs(moves).max()), abs(totals.value - before.totals.value)
+
+    def _is_cramped(self, theta: Array) -> bool:
+        correlations = self._model.correlations
+        return correlations is not None and correlations.room(theta) < self._wall
+
+    def _along_wall(self, likelihood: Likelihood, theta: Array) -> Array:
+        """Follow a fading barrier, to a peak just inside the limit or else onto it."""
+        correlations, rooms, self._wall = self._model.correlations, [], -np.inf
+        assert correlations is not None
+        for weight in (1.0, 0.1, 0.01, 1e-3):
+            theta = maximise(
+                with_barrier(likelihood.totals, correlations, weight),
+                theta,
+                self._model.parameters.space,
+                tolerance=weight / 100,
+                max_iterations=40,
+                newton=True,
+            ).theta
+            rooms.append(correlations.room(theta))
+        if rooms[-1] < min(0.7 * rooms[-2], _WALL):
+            totals = likelihood.totals(theta, 2)
+            raise _Escape(Optimum(theta, totals, totals.information, True, 0))
+        return theta
 
     def _climb(
         self,
@@ -334,7 +377,7 @@ class _Search:
                 curvature=curvature,
                 finish=finish,
                 observer=observe,
-                halt=lambda at: steepness(at) > steep,
+                halt=lambda at: steepness(at) > steep or self._is_cramped(at),
             )
         else:
             optimum = expectation_maximisation(
@@ -347,6 +390,9 @@ class _Search:
                 observer=observe,
             )
         self._iterations += optimum.iterations
+        if not optimum.converged and self._is_cramped(optimum.theta):
+            theta = self._along_wall(likelihood, optimum.theta)
+            return self._climb(likelihood, theta, None, tolerance, finish, most)
         if optimum.converged or steepness(optimum.theta) <= steep:
             return optimum
         likelihood.adapt(optimum.theta, self._level)

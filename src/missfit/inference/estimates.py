@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+from scipy.special import expit, logit, ndtr, ndtri, stdtr, stdtrit
 
 from missfit.display.plots import forest_plot
 from missfit.display.summary import Summary
@@ -51,6 +51,9 @@ class Estimates:
     positive
         Parameters such as `sigma(y)`, on their natural scale. Their intervals are
         made on the log scale; they have no p-value and are never exponentiated.
+    ranges
+        The two limits of each correlation or probability. Its interval is made on the
+        logit scale between them, and it is never exponentiated.
     """
 
     def __init__(
@@ -65,6 +68,7 @@ class Estimates:
         terms: Mapping[str, Sequence[str]] | None = None,
         ratio: str | None = None,
         positive: Collection[str] = (),
+        ranges: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
         self.notes = list(notes)
         self._names = tuple(names)
@@ -81,7 +85,7 @@ class Estimates:
         self._title = title
         self._terms = dict(terms or {})
         self._ratio = ratio
-        self._positive = frozenset(positive)
+        self._positive, self._ranges = frozenset(positive), dict(ranges or {})
         self._inherited_warning: str | None = None
 
     @property
@@ -239,7 +243,7 @@ class Estimates:
 
     def _statistics(self) -> Array:
         errors = self._errors()
-        tested = (errors > 0) & ~self._is_positive()
+        tested = (errors > 0) & ~self._is_positive() & (self._limits()[0] != 0)
         return self._values / np.where(tested, errors, np.nan)
 
     def _pvalues(self) -> Array:
@@ -257,7 +261,20 @@ class Estimates:
             plain = self._values + shifts
             factors = np.where(shifts == 0, 1.0, np.exp(shifts / self._values))
             others = np.exp(plain) if exponentiate else plain
+            low, high = self._limits()
+            share = (self._values - low) / (high - low)
+            odds = logit(share) + shifts / ((high - low) * share * (1 - share))
+            within = np.where(
+                shifts == 0, self._values, low + (high - low) * expit(odds)
+            )
+            others = np.where(np.isnan(low), others, within)
             return np.where(positive, self._values * factors, others)
+
+    def _limits(self) -> Array:
+        none = math.nan, math.nan
+        return np.reshape(
+            [self._ranges.get(name, none) for name in self._names], (-1, 2)
+        ).T
 
     def _heading(self, exponentiate: bool) -> str:
         if not exponentiate:
@@ -265,5 +282,5 @@ class Estimates:
         return self._ratio[0].upper() + self._ratio[1:] if self._ratio else "exp(coef)"
 
     def _labels(self, exponentiate: bool) -> list[str]:
-        marked = self._positive if exponentiate else frozenset()
+        marked = {*self._positive, *self._ranges} if exponentiate else set()
         return [f"{n} (own scale)" if n in marked else n for n in self._names]

@@ -120,7 +120,7 @@ class Expectation:
         self, posterior: Posterior, eta: Sequence[Array], cuts: Array
     ) -> Array:
         # A node that cannot occur may leave a term undefined.
-        possible = posterior.shares > 0
+        possible, cuts = posterior.shares > 0, cuts[posterior.block.cut_index]
         return np.array([np.where(possible, m, 0) for m in self._measure(eta, cuts)])
 
     def _parts(self) -> Iterator[_Part]:

@@ -130,7 +130,8 @@ class Filled:
         self._filling, model = filling, filling.model
         wanted = np.zeros(model.values.shape, dtype=bool)
         for k in variables:
-            wanted[k] = np.isnan(model.values[k]) & model.applies(k)
+            own = model.equation_of[k].outcomes if k in model.equation_of else [k]
+            wanted[k] = np.isnan(model.values[own]).any(axis=0) & model.applies(k)
         whole = np.flatnonzero(~wanted.any(axis=0))
         self._unit = np.empty(len(model.weights), dtype=np.intp)
         self._unit[whole] = np.arange(count := len(whole))
@@ -164,11 +165,16 @@ class Filled:
 
     def effects(self, influences: Array) -> tuple[Array, Array]:
         """From each completion's effect on some estimates (Q, M): each row's, and G."""
-        means = np.array(
-            [np.bincount(self._owner, u * self._shares) for u in influences],
-            dtype=float,
-        )
+        means = self._by_unit(influences)
         return means[:, self._unit], self._through_parameters(influences, means)
+
+    def by_row(self, quantities: Array) -> Array:
+        """From each completion's (Q, M), each row's mean."""
+        return self._by_unit(quantities)[:, self._unit]
+
+    def _by_unit(self, quantities: Array) -> Array:
+        sums = [np.bincount(self._owner, u * self._shares) for u in quantities]
+        return np.array(sums, dtype=float)
 
     def _through_parameters(self, influences: Array, means: Array) -> Array:
         """G: how the sum of expected influences moves with the sources' parameters."""

@@ -13,10 +13,10 @@ from missfit.errors import DataError, ModelError
 from missfit.families import Lognormal, Normal
 from missfit.inference.curvature import examine
 from missfit.inference.estimate import Solution
+from missfit.inference.ideal import information_without_gaps
 from missfit.inference.resampling import Refits
 from missfit.inference.survey import SurveyDesign
-from missfit.likelihood import Completions, Likelihood
-from missfit.likelihood.factored.likelihood import FactoredLikelihood
+from missfit.likelihood import Likelihood
 from missfit.model.bound import BoundModel
 from missfit.numerics.arrays import Array, Index
 
@@ -142,16 +142,7 @@ class Fitted:
     def missing_information(self) -> Array:
         """Each parameter's 1 - (variance had nothing been missing) / (variance)."""
         model, basis = self.model, self.curvature.basis
-        response = model.equations[0].response
-        complete, rows = self.solution.totals.complete, np.isnan(model.values[response])
-        rows &= model.applies(response)
-        if rows.any() and not model.equations[0].source.gap:
-            # Pruning dropped what these rows would have said had they had a response.
-            lacking = Completions(model.values[:, rows], model.weights[rows])
-            for sign, keep in ((1, [response]), (-1, [])):
-                likelihood = FactoredLikelihood(model, lacking, keep=keep)
-                likelihood.adapt(self.theta, 0)
-                complete = complete + sign * likelihood.totals(self.theta, 2).complete
+        complete = information_without_gaps(model, self.solution)
         jacobian = model.parameters.natural(self.theta)[1]
         within = jacobian @ basis
         ideal = within @ np.linalg.pinv(basis.T @ complete @ basis, hermitian=True)

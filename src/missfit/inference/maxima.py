@@ -1,7 +1,8 @@
 """The highest of several maxima, for gaps that depend on missing values.
 
-Such a likelihood often has a peak for each sign of a slope. Rough climbs on a few
-thousand rows find the peaks; each distinct one is then climbed on all rows.
+Such a likelihood often has a peak for each sign of a slope or a correlation. Rough
+climbs on a few thousand rows find the peaks; each distinct one is then climbed on all
+rows.
 """
 
 from __future__ import annotations
@@ -13,17 +14,21 @@ from typing import Any
 import numpy as np
 
 from missfit.errors import NotIdentifiedError
-from missfit.inference.estimate import Control, Solution, estimate
+from missfit.inference.estimate import Control, Solution, estimate, with_barrier
 from missfit.inference.start import nearest_allowed, starting_values
 from missfit.likelihood import ROUGH, Completions, Likelihood
 from missfit.likelihood.factored.likelihood import FactoredLikelihood, row_keys
 from missfit.model.bound import BoundModel
+from missfit.model.latent import turned
+from missfit.model.selection import links
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Optimum, Space, Totals, maximise
 
 START = 2.0  # in log odds for each standard deviation of the values seen
+_CORRELATION = float(np.arctanh(0.5))
 _ROWS = 2_500
 _RIDGE = 0.01  # keeps a rough climb finite where the few rows are separated
+_BARRIER = 0.02  # likewise, where they draw the correlations to their limit
 _MAX_FLIPS = 8
 _CLEAR = 3.0  # standard errors from 0, for a few rows to settle a slope's sign
 
@@ -37,12 +42,19 @@ def highest(
         given = {parameters.position(name): x for name, x in control.start.items()}
         start = parameters.moved(starting_values(model), given)
         return estimate(model, start, control=control, **settings)
-    if not len(model.hidden_slopes):
-        return estimate(model, control=control, **settings)
+
+    def climbed(start: Array | None) -> tuple[Solution, Likelihood]:
+        found = estimate(model, start, control=control, **settings)
+        if (start := turned(model, found[0].theta)) is None:
+            return found
+        return estimate(model, start, control=control, **settings)
+
+    if not len(_two_sided(model)):
+        return climbed(None)
     found, refusal = [], None
     for start in _Scout(model, control).starts():
         try:
-            found.append(estimate(model, start, control=control, **settings))
+            found.append(climbed(start))
             found[-1][1].release()
         except NotIdentifiedError as error:
             refusal = error
@@ -57,6 +69,13 @@ def highest(
     return replace(peaks[0], lower=tuple(peaks[1:])), found[0][1]
 
 
+def _two_sided(model: BoundModel) -> Index:
+    """The free slopes on missing values, and correlations with an outcome's gaps."""
+    own = [k for link in links(model) if link.own for k in link.positions]
+    own = [k for k in own if not model.parameters.held[k]]
+    return np.concatenate([model.hidden_slopes, np.array(own, np.intp)])
+
+
 def _differ(first: Solution, second: Solution) -> bool:
     move = first.theta - second.theta
     distance = max(abs(move @ end.totals.information @ move) for end in (first, second))
@@ -65,7 +84,8 @@ def _differ(first: Solution, second: Solution) -> bool:
 
 class _Scout:
     def __init__(self, model: BoundModel, control: Control) -> None:
-        self._model, self._slopes = model, model.hidden_slopes
+        self._model, self._slopes = model, _two_sided(model)
+        self._reach = np.where(model.parameters.is_correlation, _CORRELATION, START)
         rows = np.arange(len(model.weights))
         self._is_partial = len(rows) > 2 * _ROWS
         if self._is_partial:  # a choice that does not depend on the rows' order
@@ -81,7 +101,9 @@ class _Scout:
     def starts(self) -> list[Array]:
         """A point near each peak, from every slope up, every one down, and flips."""
         model, slopes = self._model, self._slopes
-        sides = [self._held(self._centre, slopes, sign * START) for sign in (1, -1)]
+        sides = [
+            self._held(self._centre, slopes, s * self._reach[slopes]) for s in (1, -1)
+        ]
         peaks: list[Optimum] = []
         for side in sides:
             self._explore(side, peaks)
@@ -99,7 +121,7 @@ class _Scout:
             flips.append((max(peaks, key=lambda peak: peak.totals.value).theta, slope))
         for theta, k in flips:
             flipped, held = theta.copy(), np.union1d(slopes, [k])
-            flipped[k] = -np.copysign(START, theta[k])
+            flipped[k] = -np.copysign(self._reach[k], theta[k])
             if nearest_allowed(model, flipped)[k] * theta[k] <= 0:  # not if it is tied
                 self._explore(self._held(theta, held, flipped[held]), peaks)
         if len(peaks) == 1 and self._is_partial and not self._is_clear(peaks[0]):
@@ -144,7 +166,7 @@ class _Scout:
         for _ in range(4):
             self._likelihood.adapt(theta, ROUGH)
             found = maximise(
-                objective,
+                with_barrier(objective, self._model.correlations, _BARRIER),
                 theta,
                 space,
                 tolerance=tolerance,

@@ -82,6 +82,7 @@ class Pooled(Estimates):
         terms: Mapping[str, Sequence[str]] | None = None,
         ratio: str | None = None,
         positive: Collection[str] = (),
+        ranges: Mapping[str, tuple[float, float]] | None = None,
         fits: Sequence[Any] = (),
     ) -> None:
         self.m = m = len(estimates)
@@ -115,6 +116,7 @@ class Pooled(Estimates):
             terms=terms,
             ratio=ratio,
             positive=positive,
+            ranges=ranges,
         )
         self._inherited_warning = warning
         if warning is not None and warning not in self.notes:

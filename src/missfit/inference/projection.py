@@ -13,6 +13,7 @@ from missfit.inference.filling import Filled, Filling
 from missfit.inference.fitted import Fitted
 from missfit.likelihood import Fineness
 from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.derived import parts_of
 from missfit.numerics.arrays import Array, Index
 
 
@@ -82,8 +83,10 @@ def regress_filled(
         features[own] = analysis.features.evaluate(values, size, own)
         y, known = values[e.variable], values.get(e.source.known or "")
         used.append(np.flatnonzero(np.isfinite(y + features[own].sum(axis=0))))
+        if e.parts:
+            y = np.array([values[name] for name in parts_of(e.variable)])
         known = None if known is None else known[used[-1]]
-        regression = e.regression(features, y[used[-1]], known, used[-1])
+        regression = e.regression(features, y[..., used[-1]], known, used[-1])
         weighted.append((regression, filled.weights[used[-1]]))
     space = analysis.parameters.freeing(free, start).space
     found = fit_regressions(weighted, start, space, np.zeros(len(start)), 1e-14)

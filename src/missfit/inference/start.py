@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from missfit.errors import ModelError
 from missfit.families.regression import Regression, fit_regressions
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.gaussian import pairwise_moments
+from missfit.numerics.optimise import maximise
 
 # Enough to keep a separated coefficient where the likelihood can still move it.
 _RIDGE = 0.02
@@ -20,31 +23,73 @@ def starting_values(model: BoundModel, rows: Index | None = None) -> Array:
     parameters = model.parameters
     theta: Array = np.zeros(len(parameters.names))
     plain, regressions = [], []
-    for equation in model.equations:
+    for equation in (e for e in model.equations if e.response not in model.latent):
         free = not parameters.constrained[equation.span].any()
-        if equation.is_plain_normal and free:
+        if (
+            equation.is_plain_normal
+            and free
+            and not model.coefficients_on(equation, model.latent)
+        ):
             plain.append(equation)
         else:
             regressions.append(_available_cases(model, equation, theta, rows))
     if plain:
         _from_moments(model, plain, theta)
     theta = nearest_allowed(model, theta)
-    if not regressions:
-        return theta
-    ridge = np.full(len(theta), _RIDGE)
-    return fit_regressions(regressions, theta, parameters.space, ridge, 1.0).theta
+    if regressions:
+        ridge = np.full(len(theta), _RIDGE)
+        theta = fit_regressions(regressions, theta, parameters.space, ridge, 1.0).theta
+    return _with_latent(model, theta) if model.latent else theta
+
+
+def _with_latent(model: BoundModel, theta: Array) -> Array:
+    """Away from a variance or loadings of 0, where the likelihood is always flat."""
+    parameters = model.parameters
+    start: dict[int, float] = {}
+    for latent in (model.equation_of[k] for k in model.latent):
+        spreads = range(latent.places[1].start, latent.places[1].stop)
+        start |= dict.fromkeys(spreads, latent.scale / 2)
+        for e in (e for e in model.equations if not e.source.gap):
+            loadings = model.coefficients_on(e, [latent.response])
+            start |= dict.fromkeys(loadings, e.scale / latent.scale / 2)
+    start = {k: x for k, x in start.items() if not parameters.held[k]}
+    return nearest_allowed(model, parameters.moved(theta, start))
 
 
 def nearest_allowed(model: BoundModel, theta: Array) -> Array:
     """The nearest point that meets the constraints, with the cut points kept apart."""
     space, identity = model.parameters.space, np.eye(len(theta))
     nearest = space.nearest(theta)
-    if space.basis is None or not any(e.family.n_cuts > 1 for e in model.equations):
-        return nearest
-    gaps = [1e3 * np.diff(identity[e.cuts], axis=0) for e in model.equations]
-    metric = np.vstack([identity, *gaps])
-    move = np.linalg.lstsq(metric @ space.basis, metric @ (theta - nearest))[0]
-    return np.asarray(nearest + space.basis @ move)
+    if space.basis is not None and any(e.family.n_cuts > 1 for e in model.equations):
+        gaps = (
+            np.diff(identity[own], axis=0)
+            for e in model.equations
+            for own in e.cut_positions
+        )
+        metric = np.vstack([identity, *(1e3 * gap for gap in gaps)])
+        move = np.linalg.lstsq(metric @ space.basis, metric @ (theta - nearest))[0]
+        nearest = nearest + space.basis @ move
+    return _positive_definite(model, nearest)
+
+
+def _positive_definite(model: BoundModel, theta: Array) -> Array:
+    """With the free correlations moved, if need be, until they can occur together."""
+    correlations = model.correlations
+    if correlations is None or correlations.room(theta) > 0:
+        return theta
+    space = model.parameters.freeing(model.parameters.is_correlation, theta).space
+    for _ in range(40):
+        lift = 1e-3 - 1.2 * correlations.room(theta)
+        objective = partial(correlations.barrier, weight=1.0, lift=lift)
+        theta = maximise(
+            objective, theta, space, tolerance=1e-4, max_iterations=3, newton=True
+        ).theta
+        if correlations.room(theta) > 1e-9:
+            return theta
+    raise ModelError(
+        "No correlation matrix has the correlations that are fixed or tied. Bring "
+        "them nearer to 0, or free one."
+    )
 
 
 def _available_cases(
@@ -58,7 +103,7 @@ def _available_cases(
     used = model.observed_features[np.concatenate(equation.features)]
     whole = column.seen & ~np.isnan(used.sum(axis=0))
     enough = whole.sum() >= 30 + 5 * (equation.span.stop - equation.span.start)
-    if enough and equation.family.categorical:
+    if enough and equation.family.categorical and not equation.cells:
         enough = len(np.unique(column.values[whole])) == len(column.distinct)
     enough = enough and not equation.source.gap
     rows = np.flatnonzero(whole if enough else column.seen)
@@ -70,12 +115,17 @@ def _available_cases(
         rows = np.flatnonzero(column.seen)
         weights = model.weights[rows] * np.where(whole[rows], 1, 0.05)
     features = model.observed_features.take(rows, axis=1)
-    if equation.source.gap:  # the values seen say nothing yet of those that are not
-        features[np.isnan(features).any(axis=1)] = 0
+    # The values seen say nothing yet of those that are not, nor stand-ins of anything.
+    unknown = model.latent + (
+        model.hidden_from(equation) if equation.source.gap else []
+    )
+    names = {model.columns[k].name for k in unknown}
+    features[[bool(names & item.variables) for item in model.features.items]] = 0
     np.nan_to_num(features, copy=False)
     known = None if equation.known is None else model.values[equation.known, rows]
-    theta[equation.span] = equation.null_start(column.values[rows], known)
-    return equation.regression(features, column.values[rows], known), weights
+    y = model.values[equation.shown][:, rows] if equation.parts else column.values[rows]
+    theta[equation.span] = equation.null_start(y, known)
+    return equation.regression(features, y, known), weights
 
 
 def _from_moments(

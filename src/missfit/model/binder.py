@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,20 +10,25 @@ import numpy as np
 
 from missfit.errors import LimitError
 from missfit.families import Family
-from missfit.model import checks
+from missfit.model import checks, identification
 from missfit.model.bound import (
     BoundEquation,
     BoundModel,
-    FeatureSet,
     Slot,
-    lay_out,
     slots_of,
 )
 from missfit.model.coarse import bound_names, with_stand_ins
+from missfit.model.correlations import Correlations, correlated_among
+from missfit.model.derived import parts_of
+from missfit.model.equation import Equation
 from missfit.model.expression import column_expression, squeezed
+from missfit.model.features import Cells, FeatureSet
+from missfit.model.layout import lay_out
 from missfit.model.sample import Sample
+from missfit.model.shares import check_shares_untied, with_shares_fixed
 from missfit.model.skew import with_chosen_skew
-from missfit.model.spec import Equation, Model, causal_order
+from missfit.model.spec import Model, causal_order
+from missfit.model.structure import cell_factors
 from missfit.model.terms import (
     INTERCEPT,
     MAX_PARAMETERS,
@@ -31,7 +37,7 @@ from missfit.model.terms import (
     Feature,
     evaluate,
 )
-from missfit.numerics.arrays import Array, Index
+from missfit.numerics.arrays import Index
 from missfit.numerics.rank import dependent_sets
 
 
@@ -45,6 +51,7 @@ class Binder:
         notes: list[str],
     ) -> None:
         self._model, self._fixed, self._equations = model, fixed, equations
+        self._members = correlated_among(equations, notes) if model.correlated else []
         sample = exact.having(
             with_stand_ins(exact, e.variable, e.family) for e in equations
         )
@@ -68,6 +75,9 @@ class Binder:
             )
             for e in equations
         ]
+        categories = cell_factors(model)
+        self._marks = self._factors.cells(categories)
+        identification.check_cells_have_rows(self._marks, sample)
         pairs = list(zip(equations, self._families, strict=True))
         self._slots = [slots_of(e, family, self._factors) for e, family in pairs]
         factors = list(self._factors.bound.values())
@@ -75,6 +85,8 @@ class Binder:
             checks.check_factor(factor, sample)
         for (e, family), slots in zip(pairs, self._slots, strict=True):
             checks.check_completions(sample.columns[e.variable], family, factors)
+            if e.origin == "cell":
+                continue
             free = [
                 c for slot in slots[: len(e.hazards) or 1] for c in self._free(slot)
             ]
@@ -82,9 +94,20 @@ class Binder:
         self._check_size()
 
         items = [INTERCEPT, *(self._plain(e) for e, f in pairs if f.standardised)]
+        items += self._marks.values()
         items += [c.feature for own in self._slots for s in own for c in s.coefficients]
         self._index = {feature: k for k, feature in enumerate(dict.fromkeys(items))}
-        self._features, self._observed = self._standardised(list(self._index))
+        self._named = {column.name: column.values for column in self._columns}
+        self._features, self._observed = FeatureSet.learnt(
+            list(self._index), self._named, len(sample.rows)
+        )
+        self._cells = None
+        if model.cells:
+            self._cells = Cells(
+                [self._position[name] for name in model.cells],
+                list(self._marks),
+                np.array([self._index[mark] for mark in self._marks.values()]),
+            )
 
     def bound(self) -> BoundModel:
         equations: list[BoundEquation] = []
@@ -106,13 +129,24 @@ class Binder:
             centres.get(k) if k in centres else np.fmax.reduce(c.values)
             for k, c in enumerate(self._columns)
         ]
+        correlations = None
+        if self._members:
+            correlations = Correlations.of(
+                self._equations,
+                self._members,
+                self._model.per_cell,
+                list(self._marks),
+                equations[-1].span.stop,
+            )
+        fixed = with_shares_fixed(self._fixed, equations, self._cells)
+        check_shares_untied(equal := self._model.equal)
         return BoundModel(
             equations,
             causal_order(self._equations, self._model),
             self._columns,
             list(self._factors.bound.values()),
             self._features,
-            lay_out(equations, self._features, self._fixed, self._model.equal),
+            lay_out(equations, correlations, self._features, fixed, equal),
             np.array(fillers),
             self._values,
             self._observed,
@@ -120,6 +154,8 @@ class Binder:
             self._sample.rows,
             self._sample.counts,
             self._notes,
+            cells=self._cells,
+            correlations=correlations,
         )
 
     def _check_size(self) -> None:
@@ -143,20 +179,6 @@ class Binder:
             if c.known is None and squeezed(name) not in self._constrained
         ]
 
-    def _standardised(self, items: list[Feature]) -> tuple[FeatureSet, Array]:
-        values = {column.name: column.values for column in self._columns}
-        matrix = evaluate(items, values, self._values.shape[1])
-        centre, scale = np.zeros(len(items)), np.ones(len(items))
-        for k in range(1, len(items)):
-            seen = matrix[k][~np.isnan(matrix[k])]
-            if len(seen):
-                centre[k] = seen.mean()
-                seen -= centre[k]
-                scale[k] = np.sqrt(seen @ seen / len(seen)) if np.ptp(seen) else 1.0
-        matrix -= centre[:, None]
-        matrix /= scale[:, None]
-        return FeatureSet(items, centre, scale), matrix
-
     def _features_of(self, coefficients: Sequence[Coefficient]) -> Index:
         return np.array([self._index[c.feature] for c in coefficients], dtype=np.intp)
 
@@ -170,12 +192,15 @@ class Binder:
             constant = len(terms) < len(free) or all(
                 c.feature != INTERCEPT for c in slot.coefficients
             )
+            if "cut" in equation.per_cell:
+                terms = [*slot.coefficients[1 : len(self._marks)], *terms]
             own = self._features_of(terms)
-            matrix = self._observed[own]
-            if not constant:
-                matrix += (self._features.centre[own] / self._features.scale[own])[
-                    :, None
-                ]
+            matrix, anchors = self._observed[own], self._features.anchors[own]
+            # Centring is harmless only where a constant is there to take it up.
+            uncentred = ~np.where(anchors > 0, np.isin(anchors, own), constant)
+            if uncentred.any():
+                items = [c.feature for c in itertools.compress(terms, uncentred)]
+                matrix[uncentred] = evaluate(items, self._named, len(seen))
             for members in dependent_sets(matrix.compress(seen, axis=1), constant):
                 last = terms[members[-1]]
                 everywhere = any(
@@ -208,7 +233,7 @@ class Binder:
     def _placed(
         self, source: Equation, family: Family, slots: list[Slot], start: int
     ) -> BoundEquation:
-        places = []
+        places, cells = [], self._cells if "cut" in source.per_cell else None
         for slot in slots:
             places.append(slice(start, start + len(slot.coefficients)))
             start = places[-1].stop
@@ -218,12 +243,14 @@ class Binder:
             slots,
             [self._features_of(slot.coefficients) for slot in slots],
             places,
-            slice(start, start + family.n_cuts),
+            slice(start, start + family.n_cuts * (len(cells.labels) if cells else 1)),
             self._position[source.variable],
             self._position[source.known] if source.known else None,
             np.array(
                 [self._position[name] for name in source.predictors], dtype=np.intp
             ),
+            parts=[self._position[name] for name in parts_of(source.variable)],
+            cells=cells,
         )
         if bound_names(source.variable)[0] in self._position:
             bounds = [self._position[name] for name in bound_names(source.variable)]

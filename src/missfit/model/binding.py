@@ -10,7 +10,7 @@ import numpy as np
 from missfit.data.sentinels import suspicions
 from missfit.data.table import Column
 from missfit.errors import ModelError
-from missfit.model import checks, rows
+from missfit.model import checks, identification, latent, rows, selection
 from missfit.model.binder import Binder
 from missfit.model.bound import BoundModel
 from missfit.model.causes import Mechanisms, check_waves, indicator_column
@@ -22,11 +22,12 @@ from missfit.model.coarse import (
     with_stand_ins,
     without_ranges,
 )
-from missfit.model.derived import Indicator
+from missfit.model.derived import Indicator, parts_of
+from missfit.model.equation import Equation
 from missfit.model.expression import Derived, squeezed
 from missfit.model.formula import Term
 from missfit.model.sample import Sample
-from missfit.model.spec import Equation, Model
+from missfit.model.spec import Model
 from missfit.numerics.arrays import Mask
 from missfit.numerics.rank import dependent_sets
 
@@ -47,6 +48,7 @@ def bind(
     model.check_family_names(list(sample.columns))
     mentioned = list(dict.fromkeys(name for e in written for name in e.variables))
     sample = _usable_rows(model, written, sample, mentioned, shifts, notes)
+    sample = replace(sample, latent=latent.spreads(model, written, sample, notes))
     indicators = (n for n in (*mentioned, *also) if isinstance(n, Indicator))
     sample = sample.having(
         indicator_column(n, sample) for n in indicators if n not in sample.columns
@@ -68,7 +70,7 @@ def bind(
     for name in set(model.family) & set(used) - {e.variable for e in equations}:
         notes.append(f"{name!r} has no equation, so its family was not used.")
     if cases != "all":
-        sample = rows.restricted(written, sample, cases, notes)
+        sample = rows.restricted(model, written, sample, cases, notes)
         where = f" among the rows of cases={cases!r}"
         checks.check_columns(_with_stand_ins(sample), used, where)
         inapplicable = rows.not_applicable(model, sample)
@@ -93,17 +95,21 @@ def bind(
         for n, x in model.fixed.items()
         if squeezed(n).partition("~")[0] not in gone
     }
+    fixed = latent.normalised(model, equations, notes) | fixed
     bound = Binder(model, fixed, equations, sample, notes).bound()
+    identification.check(bound, model.per_cell)
     return replace(
         bound,
-        verdicts=mechanisms.verdicts,
+        verdicts=selection.with_correlations(bound, mechanisms.verdicts),
         inapplicable={
             bound.position[n]: own
             for n, own in inapplicable.items()
             if n in bound.position
         },
         suspicions=suspicions(
-            sample.columns[n] for n in used if not isinstance(n, Derived)
+            sample.columns[n]
+            for n in used
+            if not isinstance(n, Derived) and n not in model.latent
         ),
     )
 
@@ -123,6 +129,10 @@ def rebind(
         inapplicable = rows.not_applicable(model, sample)
         sources = [e.source for e in bound.equations]
         sample = rows.check_applicable(sources, sample, inapplicable)
+        spreads = {
+            bound.columns[k].name: bound.equation_of[k].scale for k in bound.latent
+        }
+        sample = replace(sample, latent=spreads)
         rough = sample.having(
             with_stand_ins(sample, e.variable, e.family) for e in bound.equations
         )
@@ -231,10 +241,12 @@ def _with_applicability(
 
 
 def _shifted(equation: Equation, shifts: Mapping[str, Sequence[Term]]) -> Equation:
-    if equation.variable not in shifts:
+    names = [equation.variable, *parts_of(equation.variable)]
+    held = tuple(term for name in names for term in shifts.get(name, ()))
+    if not held:
         return equation
-    held = tuple(shifts[equation.variable])
-    return replace(equation, formula=replace(equation.formula, held=held))
+    parts = tuple(replace(formula, held=held) for formula in equation.parts)
+    return replace(equation, formula=replace(equation.formula, held=held), parts=parts)
 
 
 def _in_force(equations: Sequence[Equation], mechanisms: Mechanisms) -> list[Equation]:
@@ -277,7 +289,9 @@ def _useful_auxiliaries(
         )
         if reason is None and column.levels is None:
             numbers = [
-                n for n in (*analysed, *kept, name) if not sample.columns[n].levels
+                n
+                for n in (*analysed, *kept, name)
+                if not (sample.columns[n].levels or parts_of(n))
             ]
             matrix = np.array([sample.columns[n].values for n in numbers])
             for members in dependent_sets(matrix):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,19 +15,18 @@ from missfit.families.censored import Censored
 from missfit.families.designs import Constant, Dense, Design
 from missfit.families.regression import Regression
 from missfit.model.causes import Verdict
+from missfit.model.correlations import Correlations
 from missfit.model.derived import Indicator
+from missfit.model.equation import Equation
+from missfit.model.features import Cells, FeatureSet
 from missfit.model.formula import Formula
-from missfit.model.parameters import Parameters
+from missfit.model.parameters import VANISHED, Parameters
 from missfit.model.sample import count_cases
-from missfit.model.spec import Equation
 from missfit.model.terms import (
     INTERCEPT,
     Coefficient,
     Factor,
     Factors,
-    Feature,
-    Values,
-    evaluate,
 )
 from missfit.numerics.arrays import Array, Index, Mask
 
@@ -40,13 +39,14 @@ class Slot:
 
     label: str  # y, g[level], phi(y) or sigma(y)
     coefficients: Sequence[Coefficient]
-    power: float = 0.0  # not 0 for a lone positive parameter, which is named by `label`
+    power: float = 0.0  # not 0 for a positive parameter, one in all or one per cell
     limit: float = np.inf
 
     @property
     def names(self) -> list[str]:
         if self.power:
-            return [self.label]
+            cells = (c.name.removeprefix("Intercept") for c in self.coefficients)
+            return [self.label + cell for cell in cells]
         return [f"{self.label}~{c.name}" for c in self.coefficients]
 
 
@@ -55,11 +55,19 @@ def slots_of(equation: Equation, family: Family, factors: Factors) -> list[Slot]
     name = equation.variable
     if equation.hazards:
         return [Slot(f.variable, factors.coefficients(f)) for f in equation.hazards]
-    mean = factors.coefficients(equation.formula, family.n_cuts > 0)
-    slots = [Slot(name + label, mean) for label in family.mean_labels]
+    if equation.parts:
+        slots = [Slot(f.variable, factors.coefficients(f)) for f in equation.parts]
+    else:
+        formula = equation.formula
+        if "cut" in equation.per_cell:
+            formula = replace(formula, intercept=False)
+        mean = factors.coefficients(formula, family.n_cuts > 0)
+        slots = [Slot(name + label, mean) for label in family.mean_labels]
+    first = len(slots)
     intercept = [Coefficient("Intercept", "Intercept", INTERCEPT)]
     for shape in family.shapes:
-        slots.append(Slot(f"{shape.name}({name})", intercept, shape.power, shape.limit))
+        limit = VANISHED if equation.origin == "latent" else shape.limit
+        slots.append(Slot(f"{shape.name}({name})", intercept, shape.power, limit))
     if equation.precision is not None:
         if not family.shapes:
             raise ModelError(
@@ -67,29 +75,22 @@ def slots_of(equation: Equation, family: Family, factors: Factors) -> list[Slot]
                 "have an equation. Remove it, or choose a family such as normal or "
                 "negbin."
             )
-        slots[1] = Slot(f"phi({name})", factors.coefficients(equation.precision))
+        own = factors.coefficients(equation.precision)
+        by_cell = {"sigma", "phi"} & set(equation.per_cell)
+        slots[first] = (
+            replace(slots[first], coefficients=own)
+            if by_cell
+            else Slot(f"phi({name})", own)
+        )
     return slots
 
 
-def cut_names(variable: str, family: Family) -> list[str]:
-    return [f"cut({variable},{k + 1})" for k in range(family.n_cuts)]
-
-
-@dataclass(frozen=True)
-class FeatureSet:
-    """Every distinct feature of the model, with the scaling that is used throughout."""
-
-    items: Sequence[Feature]
-    centre: Array
-    scale: Array
-
-    def evaluate(self, values: Values, size: int, which: Index | None = None) -> Array:
-        """Standardised values, shape (features, size)."""
-        which = np.arange(len(self.items)) if which is None else which
-        matrix = evaluate([self.items[k] for k in which.tolist()], values, size)
-        matrix -= self.centre[which, None]
-        matrix /= self.scale[which, None]
-        return matrix
+def cut_names(variable: str, family: Family, cells: Iterable[str] = ()) -> list[str]:
+    """Cell by cell, if they differ by `cells`."""
+    suffixes = [f"@{label}" for label in cells] or [""]
+    return [
+        f"cut({variable},{k + 1}){s}" for s in suffixes for k in range(family.n_cuts)
+    ]
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ class BoundEquation:
     centre: float = 0.0
     scale: float = 1.0
     bounds: Sequence[int] = ()  # the positions of its lower and upper bounds, if any
+    parts: Sequence[int] = ()  # their positions, if the response is a whole of parts
+    cells: Cells | None = None  # if each has its own cut points
 
     @property
     def variable(self) -> str:
@@ -115,6 +118,33 @@ class BoundEquation:
     @property
     def formulas(self) -> list[Formula]:
         return self.source.formulas
+
+    @property
+    def shown(self) -> int | list[int]:
+        """Picks from the variables' values the response as the family takes it."""
+        return list(self.parts) or self.response
+
+    @property
+    def outcomes(self) -> list[int]:
+        """The columns that it models."""
+        return list(self.parts) or [self.response]
+
+    @property
+    def cut_names(self) -> list[str]:
+        return cut_names(
+            self.variable, self.family, self.cells.labels if self.cells else ()
+        )
+
+    @property
+    def cut_positions(self) -> Index:
+        """In theta, shape (cells or 1, cut points)."""
+        sets = len(self.cells.labels) if self.cells else 1
+        return np.arange(self.cuts.start, self.cuts.stop).reshape(sets, -1)
+
+    def cut_index(self, features: Array) -> Index:
+        """Picks from all its cut points those of each column, or of every one."""
+        own = np.arange(self.family.n_cuts)
+        return own[:, None] + len(own) * self.cells.of(features) if self.cells else own
 
     @property
     def span(self) -> slice:
@@ -151,7 +181,7 @@ class BoundEquation:
         for j, (slot, own) in enumerate(zip(self.slots, self.features, strict=True)):
             if j and j in self.means and np.array_equal(own, self.features[0]):
                 designs.append(designs[0])
-            elif slot.power:
+            elif slot.power and len(own) == 1:
                 designs.append(Constant(designs[0].parts()[0][0].shape[1]))
             else:
                 designs.append(Dense(rows(own)))
@@ -175,6 +205,8 @@ class BoundEquation:
             )
         response = self.family.prepare(y, known)
         cuts = self.family.cut_designs(response)
+        if self.cells:
+            cuts = [self.cells.spread(cut, features, where) for cut in cuts]
         places = [*self.places, *[self.cuts] * len(cuts)]
         return Regression(
             self.family, response, self.designs(features, where) + cuts, places
@@ -185,7 +217,7 @@ class BoundEquation:
         start = self.family.start((y - self.centre) / self.scale, known)
         theta = np.zeros(self.span.stop - self.span.start)
         if self.family.n_cuts:
-            theta[-self.family.n_cuts :] = start
+            theta[self.cut_positions - self.span.start] = start
         else:
             theta[[place.start - self.span.start for place in self.places]] = start
         return theta
@@ -211,6 +243,8 @@ class BoundModel:
     # By variable: the rows in which it has no value, hidden or not.
     inapplicable: Mapping[int, Mask] = field(default_factory=dict)
     suspicions: Sequence[str] = ()  # of undeclared codes
+    cells: Cells | None = None
+    correlations: Correlations | None = None
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -221,22 +255,52 @@ class BoundModel:
         return {equation.response: equation for equation in self.equations}
 
     @cached_property
+    def modelled_by(self) -> dict[int, BoundEquation]:
+        """As `equation_of`, and for the parts of a whole."""
+        return self.equation_of | {k: e for e in self.equations for k in e.parts}
+
+    @cached_property
+    def latent(self) -> list[int]:
+        return [e.response for e in self.equations if e.source.origin == "latent"]
+
+    @cached_property
+    def correlated(self) -> list[BoundEquation]:
+        """The equations whose errors are jointly normal."""
+        members = self.correlations.members if self.correlations else ()
+        return [self.equations[k] for k in members]
+
+    def coefficients_on(
+        self, equation: BoundEquation, variables: Iterable[int]
+    ) -> list[int]:
+        """The positions of those whose terms involve any of the variables."""
+        names = {self.columns[k].name for k in variables}
+        return [
+            k
+            for slot, place in zip(equation.slots, equation.places, strict=True)
+            for k, c in enumerate(slot.coefficients, place.start)
+            if names & c.feature.variables
+        ]
+
+    def hidden_from(self, hazard: BoundEquation) -> list[int]:
+        """Its predictors that some row at risk lacks. A missing cell is not one."""
+        at_risk = self.columns[hazard.response].seen
+        lacking = np.isnan(self.values[hazard.parents][:, at_risk]).any(axis=1)
+        cells = self.cells.variables if self.cells else ()
+        return [k for k in hazard.parents[lacking].tolist() if k not in cells]
+
+    @cached_property
     def hidden_slopes(self) -> Index:
         """The free coefficients by which gaps depend on values that may be missing."""
-        found = []
-        for e in (e for e in self.equations if e.source.gap):
-            at_risk = self.columns[e.response].seen
-            lacking = np.isnan(self.values[e.parents][:, at_risk]).any(axis=1)
-            hidden = {self.columns[k].name for k in e.parents[lacking]}
-            for slot, place in zip(e.slots, e.places, strict=True):
-                own = enumerate(slot.coefficients, place.start)
-                found += [k for k, c in own if hidden & c.feature.variables]
+        hazards = (e for e in self.equations if e.source.gap)
+        found = [
+            k for e in hazards for k in self.coefficients_on(e, self.hidden_from(e))
+        ]
         return np.array([k for k in found if not self.parameters.held[k]], np.intp)
 
     @cached_property
     def given_features(self) -> list[int]:
         """Those of the complete predictors that the model conditions on."""
-        drawn = {e.variable for e in self.equations}
+        drawn = {self.columns[k].name for k in self.modelled_by}
         drawn |= {c.name for c in self.columns if isinstance(c.name, Indicator)}
         items = enumerate(self.features.items)
         return [k for k, item in items if drawn.isdisjoint(item.variables)]
@@ -261,9 +325,11 @@ class BoundModel:
     def blanked(self, values: Array, variables: Iterable[int]) -> Array:
         """A copy with nothing known of these variables, not even bounds."""
         values = values.copy()
+        predictors = {k for e in self.equations if not e.source.gap for k in e.parents}
         for k in variables:
-            bounds = self.equation_of[k].bounds if k in self.equation_of else ()
-            values[[k, *bounds]] = np.nan
+            e = self.equation_of.get(k)
+            beside = [*e.bounds, *(set(e.parts) - predictors)] if e else []
+            values[[k, *beside]] = np.nan
         return values
 
     def count(self, rows: Mask) -> int:
@@ -277,48 +343,15 @@ class BoundModel:
         found = [variable]
         for equation in (self.equations[k] for k in self.order):
             if not set(found).isdisjoint(equation.parents.tolist()):
-                found.append(equation.response)
+                found += [equation.response, *equation.parts]
         return found
 
     def ancestors(self, variable: int) -> list[int]:
         """All that the variable is predicted from, directly or not."""
         found = {variable}
         for equation in (self.equations[k] for k in reversed(self.order)):
-            if equation.response in found:
+            if not found.isdisjoint([equation.response, *equation.parts]):
                 found.update(equation.parents.tolist())
                 if equation.known is not None and equation.response != variable:
                     found.add(equation.known)
         return sorted(found - {variable})
-
-
-def lay_out(
-    equations: Sequence[BoundEquation],
-    features: FeatureSet,
-    fixed: Mapping[str, float],
-    equal: Sequence[Sequence[str]],
-) -> Parameters:
-    """The names, and the map that undoes the scaling of features and responses."""
-    size = equations[-1].span.stop
-    matrix, shift, power = np.eye(size), np.zeros(size), np.zeros(size)
-    upper = np.full(size, np.inf)
-    names: list[str] = []
-    known = {}
-    for e in equations:
-        for j, (slot, own, place) in enumerate(
-            zip(e.slots, e.features, e.places, strict=True)
-        ):
-            unit = e.scale if j == 0 else 1.0
-            slopes = unit / features.scale[own]
-            matrix[place, place] = np.diag(slopes)
-            if e.family.n_cuts:
-                matrix[e.cuts, place] = slopes * features.centre[own]
-            else:
-                matrix[place.start, place] -= slopes * features.centre[own]
-                shift[place.start] = {0: e.centre, 1: -2 * np.log(e.scale)}.get(j, 0.0)
-            power[place], upper[place] = slot.power, slot.limit
-            for k, coefficient in enumerate(slot.coefficients, place.start):
-                if coefficient.known is not None:
-                    known[k] = coefficient.known
-            names += slot.names
-        names += cut_names(e.variable, e.family)
-    return Parameters(names, matrix, shift, power, upper, known, fixed, equal)

@@ -20,10 +20,11 @@ from missfit.families import Binomial
 from missfit.families.causes import Causes
 from missfit.model.coarse import known
 from missfit.model.derived import Gap, Indicator
+from missfit.model.equation import Equation
 from missfit.model.expression import column_expression, squeezed, suggestion
 from missfit.model.formula import Formula
 from missfit.model.sample import Sample
-from missfit.model.spec import Equation, Model
+from missfit.model.spec import Model
 from missfit.numerics.arrays import Mask
 
 ANY = "any"  # the cause of an equation that pools them all

@@ -12,15 +12,17 @@ from missfit.data.table import Column
 from missfit.errors import LimitError
 from missfit.families import Family, Flexible, Multinomial, Normal, Ordinal
 from missfit.families.scores import score_map
+from missfit.model.correlations import as_probit
 from missfit.model.defaults import (
     family_by_shape,
     family_of_column,
     family_when_censored,
 )
-from missfit.model.derived import Indicator
+from missfit.model.derived import Indicator, parts_of
+from missfit.model.equation import Equation
 from missfit.model.expression import Expression, column_expression, quote
 from missfit.model.formula import Formula, Term
-from missfit.model.spec import Equation, Model
+from missfit.model.spec import Model
 from missfit.model.terms import unwrap_category
 from missfit.numerics.arrays import Array
 
@@ -48,7 +50,12 @@ class Chain:
         self._factors = [factor for formula in formulas for factor in formula.factors]
         self._as_category = categories_in(self._factors)
         used = dict.fromkeys(name for e in written for name in e.predictors)
-        predictors = [name for name in used if name not in auxiliary]
+        apart = {
+            *auxiliary,
+            *model.latent,
+            *(p for e in written for p in parts_of(e.variable)),
+        }
+        predictors = [name for name in used if name not in apart]
         self._auxiliary = auxiliary
         self._coarse, self._inapplicable = coarse, inapplicable
         self._incomplete = [
@@ -70,7 +77,7 @@ class Chain:
         self._complete_terms = self._terms_of_complete(formulas)
         self._scores: dict[str, list[Term]] = {}
         self._equations = {
-            e.variable: replace(e, family=e.family or self._plain_family(e.variable))
+            e.variable: replace(e, family=e.family or self._written_family(e.variable))
             for e in written
         }
 
@@ -83,7 +90,12 @@ class Chain:
                 earlier = [v for v in order[:k] if v not in self._inapplicable]
                 self._add_covariate(name, families[name], earlier)
         for name in self._auxiliary:
-            modelled = (v for v, e in self._equations.items() if not e.gap)
+            modelled = (
+                v
+                for e in self._equations.values()
+                if not e.gap and e.origin != "latent"
+                for v in parts_of(e.variable)[:-1] or [e.variable]
+            )
             given = [
                 v
                 for v in modelled
@@ -110,6 +122,11 @@ class Chain:
         terms = [t for t in _distinct(terms) if below.isdisjoint(_names(t))]
         formula = Formula(column_expression(name), tuple(terms))
         self._equations[name] = Equation(formula, None, family, "covariate")
+
+    def _written_family(self, name: str) -> Family | None:
+        family = self._plain_family(name)
+        probit = self._model.correlated and name not in self._model.cells
+        return as_probit(family, name) if probit else family
 
     def _plain_family(self, name: str) -> Family:
         if name in self._coarse and name not in self._as_category:
@@ -206,7 +223,7 @@ class Chain:
             for e in self._equations.values()
             if e.variable not in found and not found.isdisjoint(e.predictors)
         }:
-            found |= new
+            found |= new | {part for whole in new for part in parts_of(whole)}
         indicators = (n for n in self._complete if isinstance(n, Indicator))
         return found | {n for n in indicators if n.gap.variable in found}
 

@@ -7,11 +7,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from missfit.data.table import Column
+from missfit.display.text import listed
 from missfit.errors import DataError, LimitError, ModelError, NotIdentifiedError
-from missfit.families import Family, Normal, StudentT
+from missfit.families import Dirichlet, Family, Normal, StudentT
 from missfit.model.defaults import undefined_within
+from missfit.model.equation import Equation
 from missfit.model.sample import Sample
-from missfit.model.spec import Equation
 from missfit.model.terms import Coefficient, Factor, check_level_count
 from missfit.numerics.arrays import Mask
 
@@ -70,6 +71,8 @@ def bind_family(
     family, column = equation.family or Normal(), sample.columns[equation.variable]
     if equation.gap:
         return family
+    if isinstance(family, Dirichlet):
+        return _bind_parts(family, sample, column)
     if column.levels is not None and not family.categorical:
         raise DataError(
             f"{column.name!r} holds categories, such as "
@@ -99,6 +102,22 @@ def bind_family(
             f"{column.name!r} is {column.label(column.values[bad][0])} in "
             f"{sample.row_name(bad)}, and the {family.name} family needs "
             f"{family.domain}. Correct the value, or choose another family."
+        )
+    return family
+
+
+def _bind_parts(family: Dirichlet, sample: Sample, whole: Column) -> Family:
+    columns = [sample.columns[name] for name in family.parts]
+    for column in (c for c in columns if c.levels is not None):
+        raise DataError(
+            f"{column.name!r} holds categories, and a part of a whole must be a "
+            "number. Convert it."
+        )
+    family = family.squeezed(sample.count(whole.seen))
+    if problem := family.problem(np.array([column.values for column in columns])):
+        rows, cause = problem
+        raise DataError(
+            f"The parts {listed(family.parts)} in {sample.row_name(rows)} {cause}"
         )
     return family
 
@@ -171,6 +190,8 @@ def dependence_error(
 
 
 def _remedy(equation: Equation) -> str:
+    if equation.formula.cells:
+        return "Drop a term, write it as common(x), or merge cells."
     if equation.origin == "written":
         return "Drop a term, or add rows."
     if equation.origin == "auxiliary":

@@ -1,7 +1,7 @@
 """Values that are known only to lie within bounds.
 
-Scales, knots and starting values are learnt with a stand-in for each such value. The
-likelihood never uses it.
+Scales, knots and starting values are learnt with a stand-in for each such value, and
+for a latent variable. The likelihood never uses it.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 import numpy as np
+from scipy.special import ndtri
 
 from missfit.data.table import Column
 from missfit.errors import DataError
@@ -17,6 +18,7 @@ from missfit.families.counts import Count
 from missfit.model.sample import Sample
 from missfit.model.spec import Bound
 from missfit.numerics.arrays import Array, Mask
+from missfit.numerics.streams import stream
 
 
 def bound_names(variable: str) -> tuple[str, str]:
@@ -106,6 +108,10 @@ def check_one_side(
 def with_stand_ins(sample: Sample, name: str, family: Family | None = None) -> Column:
     """The column, with a value that the family allows within each pair of bounds."""
     column, bounds = sample.columns[name], censoring(sample, name)
+    if name in sample.latent:  # any that no other variable explains will do
+        noise = stream(0, list(sample.latent).index(name)).random(len(column.values))
+        noise = ndtri((noise.argsort() + 0.5) / len(noise))
+        return column.with_values(noise * sample.latent[name] / (noise.std() or 1))
     if bounds is None:
         return column
     rows: Mask = np.asarray(~np.isnan(bounds).all(axis=0))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from missfit.data.reasons import reason_label
 from missfit.errors import ModelError
@@ -71,8 +71,27 @@ class Transformed(Derived):
         return name
 
 
+class Composition(Derived):
+    """Columns that are the parts of a whole. It is seen where any of them is."""
+
+    parts: tuple[str, ...]
+
+    @staticmethod
+    def of(parts: Sequence[str]) -> Composition:
+        whole = Composition("+".join(parts))
+        whole.parts, whole.label = tuple(parts), str(whole)
+        whole.spelling = " + ".join(map(quote, parts))
+        return whole
+
+
+def parts_of(name: str) -> tuple[str, ...]:
+    return name.parts if isinstance(name, Composition) else ()
+
+
 def sources(name: str) -> tuple[str, ...]:
     """The table's columns from which a variable is made."""
+    if isinstance(name, Composition):
+        return name.parts
     if isinstance(name, Interval):
         return tuple(column for end in name.ends for column in end.names)
     return name.expression.names if isinstance(name, Transformed) else (name,)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import accumulate
 
 from formulaic import Formula as Parsed
 from formulaic.errors import FormulaicError
@@ -14,6 +16,7 @@ from formulaic.formula import SimpleFormula
 
 from missfit.errors import LimitError, ModelError
 from missfit.model.derived import (
+    Composition,
     Gap,
     Indicator,
     Transformed,
@@ -34,6 +37,7 @@ from missfit.model.expression import (
 _MAX_CROSSED = 11  # variables multiplied together, which gives 2**11 terms
 _DOT = re.compile(r"(?<![\w.)])\.(?![\w.])")
 _PLAIN = re.compile(r"[^\W\d_]\w*(\.[^\W\d]\w*)*")
+_COMMON = re.compile(r"(?<![\w.])common *\(")
 _ALIAS = re.compile(r"_name_(\d+)_")
 
 # A product of factors. Each factor's text is the name that its coefficients get.
@@ -51,6 +55,9 @@ class Formula:
     dotted: str | None = None  # the text, if it has a `.` for the other columns
     at_random: bool = False  # whether the right side is mar()
     held: tuple[Term, ...] = ()  # with coefficients that a sensitivity analysis sets
+    part: bool = False  # whether the left side is part(response)
+    cells: Term = ()  # categories, in each of whose cells it has its own coefficients
+    common: tuple[str, ...] = ()  # the `term_key` of each term that has just one
 
     @cached_property
     def variable(self) -> str:
@@ -66,6 +73,8 @@ class Formula:
         name = quote(self.variable)
         if self.trials:
             return f"trials({name}, {quote(self.trials)})"
+        if self.part:
+            return f"part({name})"
         return f"phi({name})" if self.precision else name
 
     @property
@@ -86,12 +95,18 @@ class Formula:
 
     @property
     def _products(self) -> tuple[Term, ...]:
-        return (*self.terms, *self.held, *((offset,) for offset in self.offsets))
+        offsets = ((offset,) for offset in self.offsets)
+        return (self.cells, *self.terms, *self.held, *offsets)
 
     def __str__(self) -> str:
         terms = (*self.terms, *((offset,) for offset in self.offsets))
         spelt = [":".join(factor.spelling for factor in term) for term in terms]
-        right = " + ".join(([] if self.intercept else ["0"]) + spelt)
+        spelt = [
+            f"common({text})" if term_key(term) in self.common else text
+            for term, text in zip(terms, spelt, strict=True)
+        ]
+        constant = ["common(1)"] * (term_key(()) in self.common)
+        right = " + ".join((constant if self.intercept else ["0"]) + spelt)
         return f"{self.left} ~ {'mar()' if self.at_random else right or '1'}"
 
     def using(self, variable: Transformed) -> Formula:
@@ -110,6 +125,11 @@ class Formula:
 
 def term_name(term: Term) -> str:
     return ":".join(factor.text for factor in term)
+
+
+def term_key(term: Term) -> str:
+    """The same however the factors are ordered."""
+    return ":".join(sorted(factor.text for factor in term)) or "1"
 
 
 def masked_in(factors: Iterable[Expression]) -> set[str]:
@@ -160,14 +180,19 @@ def parse(text: str, others: tuple[str, ...] | None = None) -> Formula:
         rest = " + ".join(map(alias, others or ())) or "1"
         right = _DOT.sub(f"({rest})", right)
 
+    def factors_in(side: str) -> Iterator[Term]:
+        for term in _expand(side, text):
+            yield tuple(
+                column_expression(f.expr)
+                if f.eval_method.value == "lookup" and not _ALIAS.fullmatch(f.expr)
+                else restore(f.expr)
+                for f in term.factors
+            )
+
+    right, shared = _without_common(right, text)
+    common = [term_key(term) for own in shared for term in factors_in(f"0 + {own}")]
     terms, offsets, intercept = [], [], False
-    for term in _expand(right, text):
-        factors = tuple(
-            column_expression(f.expr)
-            if f.eval_method.value == "lookup" and not _ALIAS.fullmatch(f.expr)
-            else restore(f.expr)
-            for f in term.factors
-        )
+    for factors in factors_in(right):
         is_offset = any((f.call() or [""])[0] == "offset" for f in factors)
         if term_name(factors) == "1" and not factors[0].column:
             intercept = True
@@ -186,7 +211,33 @@ def parse(text: str, others: tuple[str, ...] | None = None) -> Formula:
         intercept=intercept,
         offsets=tuple(offsets),
         dotted=text if dotted and others is None else None,
+        common=tuple(common),
     )
+
+
+def _without_common(right: str, text: str) -> tuple[str, list[str]]:
+    """The right side with each common() unwrapped, and what was inside them."""
+    inside = []
+    while found := _COMMON.search(
+        masked := QUOTED.sub(lambda m: "_" * len(m[0]), right)
+    ):
+        depths = accumulate((c == "(") - (c == ")") for c in masked[found.end() :])
+        end = next((k for k, d in enumerate(depths, found.end()) if d < 0), len(right))
+        before, after = right[: found.start()], right[end + 1 :]
+        own = right[found.end() : end]
+        alone = before.rstrip()[-1:] in ("", "+") and after.lstrip()[:1] in (
+            "",
+            "+",
+            "-",
+        )
+        if not (alone and own.strip() and end < len(right)):
+            raise ModelError(
+                f"In {text!r}, common() must hold whole terms, as in common(x) or "
+                "common(x:z)."
+            )
+        inside.append(own)
+        right = before + own + after
+    return right, inside
 
 
 def _expand(right: str, text: str) -> SimpleFormula:
@@ -219,6 +270,7 @@ def _expand(right: str, text: str) -> SimpleFormula:
 def _with_left(left: Expression, text: str) -> Formula:
     if isinstance(left.column, Indicator):
         return Formula(column_expression(left.column.gap), ())
+    left = _as_whole(left, text)
     formula = Formula(left, ())
     function, arguments, named = left.call() or (None, [], {})
     if not left.column and any(isinstance(name, Derived) for name in left.names):
@@ -229,17 +281,32 @@ def _with_left(left: Expression, text: str) -> Formula:
                 "or interval(log(lo), log(hi))."
             )
     if function == "phi" and len(arguments) == 1 and not named:
-        return replace(formula, response=arguments[0], precision=True)
+        return replace(formula, response=_as_whole(arguments[0], text), precision=True)
+    if function == "part" and len(arguments) == 1 and arguments[0].column and not named:
+        return replace(formula, response=arguments[0], part=True)
     if (
         function == "trials"
         and len(arguments) == 2
         and all(a.column for a in arguments)
     ):
         return replace(formula, response=arguments[0], trials=arguments[1].column)
-    if left.column or (function not in (None, "phi", "trials") and left.names):
+    if left.column or (function not in (None, "phi", "trials", "part") and left.names):
         return formula
     raise ModelError(
         f"The left side of {text!r} must be a column, a function such as log(y) or "
-        "I(y / 100), trials(k, n), phi(y), interval(lo, hi) or missing(y). Put "
-        "backticks around an odd name."
+        "I(y / 100), trials(k, n), phi(y), interval(lo, hi), missing(y), or parts of "
+        "a whole such as a + b + c. Put backticks around an odd name."
     )
+
+
+def _as_whole(left: Expression, text: str) -> Expression:
+    """A sum of columns stands for them as the parts of a whole."""
+    node, parts = left.tree, list[ast.expr]()
+    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        parts, node = [node.right, *parts], node.left
+    names = [n.id for n in (node, *parts) if isinstance(n, ast.Name)]
+    if len(names) <= max(len(parts), 1) or any(isinstance(n, Derived) for n in names):
+        return left
+    if len(set(names)) < len(names):
+        raise ModelError(f"The left side of {text!r} lists a part twice. Keep one.")
+    return column_expression(Composition.of(names))

@@ -1,11 +1,13 @@
 """The parameter vector: its names, its natural units, and its constraints.
 
 The optimiser sees coefficients of standardised features. One affine map, then an
-exponential for the positive parameters, gives those that the user sees.
+exponential for the positive parameters and tanh for the correlations, gives those that
+the user sees.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +19,19 @@ from missfit.model.expression import squeezed, suggestion
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.optimise import Space
 
+# The log precision at which a latent variable is taken to be 0.
+VANISHED = float(np.log(1e7))
+
+
+def spellings(name: str) -> list[str]:
+    """The name squeezed and, for corr(a,b), with the two the other way round."""
+    name = squeezed(name)
+    if not (found := re.fullmatch(r"corr\((.*)\)(@.*)?", name)):
+        return [name]
+    pair, cell = found[1], found[2] or ""
+    commas = (k for k, c in enumerate(pair) if c == ",")
+    return [name, *(f"corr({pair[k + 1 :]},{pair[:k]}){cell}" for k in commas)]
+
 
 @dataclass(frozen=True)
 class Parameters:
@@ -24,6 +39,7 @@ class Parameters:
     matrix: Array
     shift: Array
     power: Array  # 0, or the p in exp(p * value)
+    is_correlation: Mask
     upper: Array
     known: Mapping[int, float]  # offsets and absent intercepts, which are not shown
     fixed: Mapping[str, float]
@@ -38,7 +54,8 @@ class Parameters:
         shown = {self.names[k]: int(k) for k in self.shown}
         position = shown.get(name)
         if position is None:
-            position = {squeezed(n): k for n, k in shown.items()}.get(squeezed(name))
+            loosely = {squeezed(n): k for n, k in shown.items()}
+            position = next((loosely[n] for n in spellings(name) if n in loosely), None)
         if position is None:
             raise ModelError(
                 f"{name!r} is not a parameter of the model." + suggestion(name, shown)
@@ -71,17 +88,36 @@ class Parameters:
         for k in np.flatnonzero(self.power):
             values[k] = np.exp(self.power[k] * values[k])
             jacobian[k] *= self.power[k] * values[k]
+        own = self.is_correlation
+        jacobian[own] /= np.cosh(values[own, None]) ** 2
+        values[own] = np.tanh(values[own])
         for name, value in self.fixed.items():
             values[self.position(name)] = value
         return values, jacobian
 
     def linear_value(self, position: int, value: float) -> float:
         """A natural value on the scale where the map is affine."""
+        if self.is_correlation[position]:
+            if not -1 < value < 1:
+                raise ModelError(
+                    f"{self.names[position]} must lie strictly between -1 and 1, not "
+                    f"{value:g}."
+                )
+            return float(np.arctanh(value))
         if not self.power[position]:
             return value
+        if value == 0 and self.upper[position] == VANISHED:
+            return float(self.shift[position] + 2 * VANISHED)
         if value <= 0:
             raise ModelError(f"{self.names[position]} must be above 0, not {value:g}.")
         return float(np.log(value) / self.power[position])
+
+    def natural_value(self, position: int, linear: float) -> float:
+        """The inverse of `linear_value`."""
+        if self.is_correlation[position]:
+            return float(np.tanh(linear))
+        power = self.power[position]
+        return float(np.exp(power * linear) if power else linear)
 
     @cached_property
     def constrained(self) -> Mask:
@@ -130,7 +166,9 @@ class Parameters:
         for first, *others in self.equal:
             j = self.position(first)
             for k in map(self.position, others):
-                if self.power[j] != self.power[k]:
+                if self.power[j] != self.power[k] or np.ptp(
+                    1 * self.is_correlation[[j, k]]
+                ):
                     raise ModelError(
                         f"{first!r} and {self.names[k]!r} are different kinds of "
                         "parameter, and cannot be held equal."

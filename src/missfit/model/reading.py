@@ -13,10 +13,11 @@ from missfit.data.table import Column, Table
 from missfit.errors import DataError, ModelError
 from missfit.model.chain import categories_in
 from missfit.model.coarse import bound_names
-from missfit.model.derived import Indicator, Interval, Transformed, sources
+from missfit.model.derived import Composition, Indicator, Interval, Transformed, sources
+from missfit.model.equation import Equation
 from missfit.model.expression import Expression, suggestion
 from missfit.model.sample import check_has_column, read_column
-from missfit.model.spec import Bound, Equation, Model
+from missfit.model.spec import Bound, Model
 from missfit.numerics.arrays import Array, Mask
 
 
@@ -52,6 +53,13 @@ def read_variables(
     beside: list[Column] = []
     for name in dict.fromkeys(plain):
         ends = name.ends if isinstance(name, Interval) else model.bounds.get(name)
+        if name in model.latent:
+            columns[name] = Column(name, np.full(table.rows, np.nan))
+            continue
+        if isinstance(name, Composition):
+            parts = [read_column(table, part).values for part in name.parts]
+            columns[name] = Column(name, np.fmax.reduce(parts))
+            continue
         if name in table.names and not set(sources(name)) & set(table.names):
             columns[name] = table.column(name)  # from `simulate`
         elif ends is None or _needs_no_bounds(name, ends, table):

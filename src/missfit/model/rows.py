@@ -16,9 +16,10 @@ from missfit.data.reasons import (
 from missfit.errors import DataError, ModelError
 from missfit.model.causes import recorded_reasons
 from missfit.model.coarse import bound_names, known
-from missfit.model.derived import Interval, sources
+from missfit.model.derived import Interval, parts_of, sources
+from missfit.model.equation import Equation
 from missfit.model.sample import Sample
-from missfit.model.spec import Equation, Model
+from missfit.model.spec import Model
 from missfit.numerics.arrays import Mask
 
 CASES = ("all", "response", "complete")
@@ -67,7 +68,8 @@ def without_inapplicable_rows(
 ) -> Sample:
     """Set aside the rows that have left every equation written for a variable."""
     masks = not_applicable(model, sample)
-    responses = [e.variable for e in written if not e.gap]
+    own = (e.variable for e in written if not e.gap and e.origin == "written")
+    responses = [name for whole in own for name in parts_of(whole) or [whole]]
     if not responses or not set(responses) <= set(masks):
         return sample
     idle = np.logical_and.reduce([masks[name] for name in responses])
@@ -167,12 +169,21 @@ def _blank(
 
 
 def restricted(
-    written: Sequence[Equation], sample: Sample, cases: str, notes: list[str]
+    model: Model,
+    written: Sequence[Equation],
+    sample: Sample,
+    cases: str,
+    notes: list[str],
 ) -> Sample:
     """The rows that `cases` asks for. A censored response counts as seen."""
+    joint = model.correlated or bool(model.latent)
     analysis, columns = written[0], sample.columns
     names = [] if analysis.gap else [analysis.variable]
-    names += analysis.predictors if cases == "complete" else ()
+    if cases == "complete":
+        names += [*analysis.predictors, *parts_of(analysis.variable)]
+        for e in (e for e in written if joint and e.origin == "written" and not e.gap):
+            names += [e.variable, *parts_of(e.variable), *e.predictors]
+        names = [name for name in dict.fromkeys(names) if name not in sample.latent]
     for gap in (e.gap for e in written if e.gap and not e.formula.at_random):
         if set(sources(gap.variable)) & {s for name in names for s in sources(name)}:
             raise ModelError(

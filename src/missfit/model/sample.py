@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Sample:
     weights: Array
     weights_are_counts: bool
     original: Table | None = None  # the table before its gaps were filled
+    latent: Mapping[str, float] = field(default_factory=dict)  # with a likely spread
 
     @staticmethod
     def of(table: Table, columns: dict[str, Column]) -> Sample:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from numbers import Real
-from typing import Any, Literal
+from typing import Any
+
+import numpy as np
 
 from missfit.data.reasons import NOT_APPLICABLE, SUFFIX, reason_key
 from missfit.errors import LimitError, ModelError
 from missfit.families import Binomial, Family, as_family
-from missfit.model.derived import Gap, Indicator, Transformed, sources
+from missfit.model import structure
+from missfit.model.derived import Gap, Indicator, Transformed, parts_of, sources
+from missfit.model.equation import Equation
 from missfit.model.expression import squeezed, suggestion
 from missfit.model.formula import Formula, parse
 
@@ -21,57 +25,11 @@ STRUCTURES = ("ordered", "competing")
 MAX_CAUSES = 30
 OPTIONS = (
     *("family", "auxiliary", "covariates", "bounds", "reasons", "causes", "waves"),
-    *("fixed", "equal"),
+    *("correlated", "cells", "per_cell", "latent", "fixed", "equal"),
 )
 
 # One end of a range: a number, the column that holds it, or None for no limit.
 Bound = float | str | None
-
-
-@dataclass(frozen=True)
-class Equation:
-    """One variable's regression. A family of None will follow the column."""
-
-    formula: Formula
-    precision: Formula | None = None
-    family: Family | None = None
-    origin: Literal["written", "covariate", "auxiliary"] = "written"
-    # The hazards of causes that cannot be fitted apart, in their order.
-    hazards: tuple[Formula, ...] = ()
-
-    @property
-    def variable(self) -> str:
-        return self.formula.variable
-
-    @property
-    def formulas(self) -> list[Formula]:
-        if self.hazards:
-            return list(self.hazards)
-        return [self.formula, self.precision] if self.precision else [self.formula]
-
-    @property
-    def gap(self) -> Gap | None:
-        return self.formula.gap
-
-    @property
-    def term_names(self) -> list[str]:
-        """Every variable in a term, even one that counts only where it is observed."""
-        names = (n for f in self.formulas for x in f.factors for n in x.names)
-        return list(dict.fromkeys(names))
-
-    @property
-    def variables(self) -> list[str]:
-        """The response, unless it is a gap, and every variable in a term."""
-        response = [] if self.gap else [self.variable]
-        return list(dict.fromkeys([*response, *self.term_names]))
-
-    @property
-    def predictors(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(n for f in self.formulas for n in f.predictors))
-
-    @property
-    def known(self) -> str | None:
-        return self.family.known_column if self.family else None
 
 
 class Model:
@@ -99,6 +57,17 @@ class Model:
         "competing", in a multinomial logit.
     waves
         Variables measured in turn. A row that has left is no longer at risk.
+    correlated
+        Give the outcomes' and missingness equations jointly normal errors. Binary,
+        ordinal and missingness equations become probits.
+    cells
+        A category, or a list of them, in each of whose cells every equation has its
+        own coefficients, apart from terms written common(x).
+    per_cell
+        Other parameters that differ by cell, as in ["cut(z)", "sigma(y)", "corr(y,z)"].
+    latent
+        Names of normal variables that no row shows. Use each as offset(b), offset(-b)
+        or, with a free loading, b.
     fixed, equal
         Parameters held at a value, and groups of parameters held equal, by their
         joint names.
@@ -115,6 +84,10 @@ class Model:
         reasons: Mapping[str, str] | None = None,
         causes: str = "ordered",
         waves: Iterable[str] | None = None,
+        correlated: bool = False,
+        cells: str | Iterable[str] | None = None,
+        per_cell: str | Iterable[str] = (),
+        latent: str | Iterable[str] = (),
         fixed: Mapping[str, float] | None = None,
         equal: Iterable[Iterable[str]] = (),
     ) -> None:
@@ -132,6 +105,11 @@ class Model:
         check_choice("causes", causes, STRUCTURES)
         self.causes = causes
         self.auxiliary, self.waves = read_names(auxiliary), read_names(waves)
+        if not isinstance(correlated, bool | np.bool_):
+            raise ModelError(f"correlated must be True or False, not {correlated!r}.")
+        self.correlated = bool(correlated)
+        self.cells, self.per_cell = read_names(cells), read_names(per_cell)
+        self.latent = read_names(latent)
         self.bounds = read_bounds(bounds or {})
         self.reasons = read_reasons(reasons or {})
         self.fixed = read_values("fixed", fixed or {})
@@ -174,12 +152,14 @@ class Model:
         """The equations as written, with `.` standing for the other `columns`."""
         ends = [end for pair in self.bounds.values() for end in pair]
         beside = {*self.auxiliary, *self.reasons.values(), *ends}
+        beside |= {*self.cells, *self.latent}
         beside |= {name + SUFFIX for name in columns}
         others = [name for name in columns if name not in beside]
         formulas = [formula.among(others) for formula in self.formulas]
         for name in (formula.variable for formula in self.formulas):
             if isinstance(name, Transformed):
                 formulas = [formula.using(name) for formula in formulas]
+        formulas, parts = structure.without_parts(formulas)
         lefts = [(formula.variable, formula.precision) for formula in formulas]
         for formula, left in zip(formulas, lefts, strict=True):
             if lefts.count(left) > 1:
@@ -197,6 +177,7 @@ class Model:
             for f in formulas
             if not f.precision
         ]
+        equations = structure.completed(self, equations, parts)
         causal_order(equations, self)
         return equations
 
@@ -212,6 +193,8 @@ class Model:
 
     def _family_of(self, formula: Formula) -> Family | None:
         family = self.family.get(formula.variable)
+        if parts := parts_of(formula.variable):
+            family = family or next(filter(None, map(self.family.get, parts)), None)
         if formula.gap:
             family = family or self.family.get(Gap.of(formula.gap.variable), Binomial())
             plain = isinstance(family, Binomial) and family.trials is None
@@ -279,7 +262,11 @@ def as_model(model: Model | str | Sequence[str], **options: Any) -> Model:
 
 def causal_order(equations: Sequence[Equation], model: Model) -> list[int]:
     """The equations' positions, each after those of the variables in its terms."""
-    position = {equation.variable: k for k, equation in enumerate(equations)}
+    position = {
+        name: k
+        for k, equation in enumerate(equations)
+        for name in (equation.variable, *parts_of(equation.variable))
+    }
 
     def needs(name: str | None) -> list[int]:
         if not isinstance(name, Indicator):

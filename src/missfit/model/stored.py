@@ -6,15 +6,19 @@ Loading never binds again, so a later release's defaults cannot change a saved f
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from missfit.data.table import Column
 from missfit.families.stored import family_from, family_record
-from missfit.model.bound import BoundEquation, BoundModel, FeatureSet, Slot, lay_out
+from missfit.model.bound import BoundEquation, BoundModel, Slot
 from missfit.model.causes import Verdict
-from missfit.model.spec import Equation
+from missfit.model.correlations import Correlations
+from missfit.model.derived import parts_of
+from missfit.model.equation import Equation
+from missfit.model.features import Cells, FeatureSet
+from missfit.model.layout import lay_out
 from missfit.model.stored_formulas import (
     Record,
     expression_from,
@@ -58,12 +62,15 @@ def bound_record(model: BoundModel) -> Record:
         "features": [
             {
                 "product": sorted([place[f], column] for f, column in item.parts),
+                "cell": features.anchors[k],
                 "centre": features.centre[k],
                 "scale": features.scale[k],
             }
             for k, item in enumerate(features.items)
         ],
         "equations": [_equation_record(equation) for equation in model.equations],
+        "cells": model.cells and asdict(model.cells),
+        "correlations": model.correlations and asdict(model.correlations),
         "order": model.order,
         "fixed": parameters.fixed,
         "equal": parameters.equal,
@@ -85,19 +92,27 @@ def bound_from(record: Record) -> BoundModel:
     ]
     named = {column.name: column for column in columns}
     factors = [_SavedFactor(own, named) for own in record["factors"]]
+    items: list[Feature] = []
+    for own in record["features"]:
+        parts = frozenset((factors[k], column) for k, column in own["product"])
+        items.append(Feature(parts, items[own["cell"]] if own.get("cell") else None))
+    cells = correlations = None
+    if own := record.get("cells"):
+        cells = Cells(own["variables"], own["labels"], np.array(own["features"]))
+    if own := record.get("correlations"):
+        correlations = Correlations(**own)
     features = FeatureSet(
-        [
-            Feature(frozenset((factors[k], column) for k, column in own["product"]))
-            for own in record["features"]
-        ],
+        items,
         np.array([own["centre"] for own in record["features"]], dtype=float),
         np.array([own["scale"] for own in record["features"]], dtype=float),
     )
     equations: list[BoundEquation] = []
     for own in record["equations"]:
         start = equations[-1].span.stop if equations else 0
-        equations.append(_equation_from(own, list(named), features, start))
-    parameters = lay_out(equations, features, record["fixed"], record["equal"])
+        equations.append(_equation_from(own, list(named), features, cells, start))
+    parameters = lay_out(
+        equations, correlations, features, record["fixed"], record["equal"]
+    )
     return BoundModel(
         equations=equations,
         order=record["order"],
@@ -113,6 +128,8 @@ def bound_from(record: Record) -> BoundModel:
         counts=None,
         notes=(),
         verdicts=[verdict_from(own) for own in record["causes"]],
+        cells=cells,
+        correlations=correlations,
     )
 
 
@@ -150,6 +167,8 @@ def _equation_record(equation: BoundEquation) -> Record:
         "formula": formula_record(source.formula),
         "precision": source.precision and formula_record(source.precision),
         "hazards": [formula_record(hazard) for hazard in source.hazards],
+        "parts": [formula_record(part) for part in source.parts],
+        "per_cell": source.per_cell,
         "family": family_record(equation.family),
         "predictors": [
             {
@@ -169,7 +188,11 @@ def _equation_record(equation: BoundEquation) -> Record:
 
 
 def _equation_from(
-    record: Record, names: Sequence[str], features: FeatureSet, start: int
+    record: Record,
+    names: Sequence[str],
+    features: FeatureSet,
+    cells: Cells | None,
+    start: int,
 ) -> BoundEquation:
     family = family_from(record["family"])
     source = Equation(
@@ -178,7 +201,10 @@ def _equation_from(
         family,
         record["origin"],
         tuple(map(formula_from, record["hazards"])),
+        tuple(map(formula_from, record.get("parts", ()))),
+        tuple(record.get("per_cell", ())),
     )
+    cells = cells if "cut" in source.per_cell else None
     slots, used, places = [], [], []
     for own in record["predictors"]:
         coefficients = [
@@ -195,11 +221,13 @@ def _equation_from(
         slots,
         used,
         places,
-        cuts=slice(start, start + family.n_cuts),
+        cuts=slice(start, start + family.n_cuts * (len(cells.labels) if cells else 1)),
         response=names.index(source.variable),
         known=names.index(source.known) if source.known else None,
         parents=np.array([names.index(name) for name in source.predictors], np.intp),
         bounds=record["bounds"],
+        parts=[names.index(name) for name in parts_of(source.variable)],
+        cells=cells,
     )
     if (k := record["response_feature"]) is None:
         return equation

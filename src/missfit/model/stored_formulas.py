@@ -7,7 +7,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from missfit.model.derived import Gap, Indicator, Interval, Transformed
+from missfit.model.derived import Composition, Gap, Indicator, Interval, Transformed
 from missfit.model.expression import Expression, column_expression
 from missfit.model.formula import Formula, Term
 
@@ -23,6 +23,8 @@ def name_record(name: str) -> str | Record:
         return {"indicator": name_record(name.gap), "wholly": name.wholly}
     if isinstance(name, Interval):
         return {"interval": [expression_record(end) for end in name.ends]}
+    if isinstance(name, Composition):
+        return {"parts": name.parts}
     if isinstance(name, Transformed):
         return {"transformed": expression_record(name.expression)}
     return name
@@ -35,6 +37,8 @@ def name_from(record: str | Record) -> Any:
         return Gap.of(name_from(record["gap"]), record["cause"], record["observed"])
     if "indicator" in record:
         return Indicator.of(name_from(record["indicator"]), record["wholly"])
+    if "parts" in record:
+        return Composition.of(record["parts"])
     if "interval" in record:
         return Interval.of([expression_from(end) for end in record["interval"]])
     return Transformed.of(expression_from(record["transformed"]))
@@ -72,6 +76,9 @@ def formula_record(formula: Formula) -> Record:
         "precision": formula.precision,
         "at_random": formula.at_random,
         "held": terms(formula.held),
+        "part": formula.part,
+        "cells": [expression_record(factor) for factor in formula.cells],
+        "common": formula.common,
     }
 
 
@@ -88,6 +95,9 @@ def formula_from(record: Record) -> Formula:
         precision=record["precision"],
         at_random=record["at_random"],
         held=terms(record["held"]),
+        part=record.get("part", False),
+        cells=tuple(map(expression_from, record.get("cells", ()))),
+        common=tuple(record.get("common", ())),
     )
 
 

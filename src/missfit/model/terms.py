@@ -7,8 +7,9 @@ interaction or a spline of an incomplete variable exact.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,11 +18,12 @@ import numpy as np
 from missfit.data.table import Column, level_label
 from missfit.errors import DataError, LimitError, ModelError
 from missfit.model.expression import FUNCTIONS, Expression, suggestion
-from missfit.model.formula import Formula, Term, masked_in, term_name
+from missfit.model.formula import Formula, Term, masked_in, term_key, term_name
 from missfit.model.transforms import TRANSFORMS, Learnt
 from missfit.numerics.arrays import Array
 
 MAX_LEVELS = 500
+MAX_CELLS = 100
 MAX_PARAMETERS = 3_000
 _MAX_REPEATED = 5_000_000
 
@@ -156,6 +158,7 @@ class Feature:
     """A product of factors' columns; the empty product is the intercept."""
 
     parts: frozenset[tuple[Factor, int | None]]
+    cell: Feature | None = None  # the indicator among its parts, if it is one cell's
 
     @cached_property
     def variables(self) -> frozenset[str]:
@@ -238,13 +241,31 @@ class Factors:
             )
         return self.bound[key]
 
+    def cells(self, categories: Term) -> dict[str, Feature]:
+        """Each cell's label and indicator; the last category varies fastest."""
+        factors = [self.factor(written) for written in categories]
+        count = math.prod(len(factor.labels) for factor in factors)
+        if count > MAX_CELLS:
+            raise LimitError(
+                f"cells= gives {count:,} cells, and the limit is {MAX_CELLS}. Merge "
+                "levels, or write the category as a term."
+            )
+        levels = itertools.product(
+            *([(f, k) for k in range(len(f.labels))] for f in factors)
+        )
+        return {
+            ",".join(f.labels[k] for f, k in own): Feature(frozenset(own))
+            for own in levels
+            if own
+        }
+
     def coefficients(
         self, formula: Formula, has_cuts: bool = False
     ) -> list[Coefficient]:
         """The formula's columns, coded and named as formulaic does.
 
         The intercept comes first, held at 0 if the formula has none. Cut points take
-        its place.
+        its place, and that of the first cell's.
         """
         known = None if formula.intercept else 0.0
         found = (
@@ -252,11 +273,21 @@ class Factors:
             if has_cuts
             else [Coefficient("Intercept", "Intercept", INTERCEPT, known)]
         )
+        cells = self.cells(formula.cells)
+        by_cell = formula.intercept and term_key(()) not in formula.common
+        if cells and by_cell:
+            found = [replace(c, known=0.0) for c in found]
+        for k, (label, cell) in enumerate(cells.items()):
+            known = None if by_cell and (k or not has_cuts) else 0.0
+            found.append(Coefficient(f"Intercept@{label}", "Intercept", cell, known))
         spanned = {frozenset[Factor]()} if formula.intercept or has_cuts else set()
         for term in formula.terms:
             factors = [self.factor(written) for written in term]
             for coding in _codings(factors, spanned):
-                found += _columns(term, factors, coding)
+                own = _columns(term, factors, coding)
+                if cells and term_key(term) not in formula.common:
+                    own = [_within(c, *cell) for cell in cells.items() for c in own]
+                found += own
         for written in formula.offsets:
             feature = Feature(frozenset([(self.factor(written), None)]))
             found.append(Coefficient(written.text, written.text, feature, 1.0))
@@ -264,6 +295,11 @@ class Factors:
             feature = Feature(frozenset((self.factor(f), None) for f in term))
             found.append(Coefficient(held_name(term), term_name(term), feature, 0.0))
         return found
+
+
+def _within(coefficient: Coefficient, label: str, cell: Feature) -> Coefficient:
+    feature = Feature(coefficient.feature.parts | cell.parts, cell)
+    return replace(coefficient, name=f"{coefficient.name}@{label}", feature=feature)
 
 
 def held_name(term: Term) -> str:

@@ -8,9 +8,9 @@ from missfit.analysis.impute.account import MODEL, Account
 from missfit.display.text import listed
 from missfit.imputation.variables import CATEGORICAL
 from missfit.model.derived import Indicator, Interval, sources
+from missfit.model.equation import Equation
 from missfit.model.expression import Expression
 from missfit.model.formula import Term, term_name
-from missfit.model.spec import Equation
 from missfit.model.terms import unwrap_category
 
 

@@ -201,10 +201,11 @@ class Given:
 
     def __init__(self, setup: Setup, fitted: Fitted, rng: np.random.Generator) -> None:
         self._model = model = fitted.model
+        latent = [model.columns[k].name for k in model.latent]
         self._variables = {
             name: v
             for name, v in setup.variables.items()
-            if name in model.position and len(v.gaps)
+            if name in model.position and len(v.gaps) and name not in latent
         }
         ranges = {
             model.position[name]: v.bounds[:, model.rows]

@@ -11,7 +11,7 @@ from missfit.imputation.overlap import brackets
 from missfit.imputation.variables import DERIVED, Variable
 from missfit.model.chain import categories_in
 from missfit.model.coarse import with_stand_ins
-from missfit.model.derived import Indicator, Interval, sources
+from missfit.model.derived import Indicator, Interval, parts_of, sources
 from missfit.model.reading import read_variables
 from missfit.model.sample import Sample
 from missfit.model.spec import Model
@@ -45,7 +45,11 @@ class Stated:
         names = [
             n
             for e in written
-            for n in (*([] if e.gap else [e.variable]), *e.predictors)
+            for n in (
+                *([] if e.gap else parts_of(e.variable) or [e.variable]),
+                *e.predictors,
+            )
+            if n not in model.latent
         ]
         names += [*model.auxiliary, *filter(None, (e.known for e in written))]
         self.names = [n for n in dict.fromkeys(names) if not isinstance(n, Indicator)]
@@ -68,7 +72,9 @@ class Stated:
         factors = (f for formula in self._model.formulas for f in formula.factors)
         families = self._model.family.items()
         named = (n for n, own in families if own.categorical and not own.known_column)
-        return {*categories_in(factors), *named} & set(self._table.names)
+        return {*categories_in(factors), *named, *self._model.cells} & set(
+            self._table.names
+        )
 
     def grouped_columns(self) -> dict[str, Column]:
         table = self._table
@@ -88,6 +94,8 @@ class Stated:
                 found[name] = replace(
                     narrowed(found[name], ends), kind="count", whole=True
                 )
+            for name in set(parts_of(formula.variable)) & set(found):
+                found[name] = replace(found[name], whole=False)  # they must add up
         for name in self.grouped:  # only the model draws these
             like = replace(found[name], column=with_stand_ins(self._read(name), name))
             found[name] = replace(found[name], method=DERIVED, like=like, whole=False)

@@ -12,9 +12,9 @@ from missfit.analysis.job import Job
 from missfit.errors import ModelError
 from missfit.inference.survey import SurveyDesign
 from missfit.model.bound import BoundModel
+from missfit.model.equation import Equation
 from missfit.model.expression import column_expression
 from missfit.model.formula import Formula, term_name
-from missfit.model.spec import Equation
 
 
 def bind_within(

@@ -88,6 +88,12 @@ def pattern_mixture(
     """
     job = Job.of(model, data, **keywords)
     job.check_all_cases("a pattern mixture")
+    joint = job.model.correlated or job.model.latent or job.model.cells
+    if joint or any(e.parts for e in job.written):
+        raise ModelError(
+            "A pattern mixture is a chain of regressions, so it takes no correlated=, "
+            "latent=, cells= or parts of a whole. Use mf.sensitivity with shift=."
+        )
     if isinstance(restriction, str):
         key = restriction.lower().replace("-", " ").replace("_", " ").partition(" ")[0]
         restriction = _OTHER_NAMES.get(key, key if key in RESTRICTIONS else restriction)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from missfit.analysis import account, averages, prediction
-from missfit.analysis.coefficients import coefficients_of
+from missfit.analysis.coefficients import coefficients_of, joint_estimates
 from missfit.analysis.job import Job
 from missfit.analysis.margins import marginal_effects
 from missfit.analysis.pooled.prediction import (
@@ -211,16 +211,21 @@ class PooledFit(Pooled):
     @cached_property
     def joint(self) -> Pooled:
         """Every parameter of every equation, by its joint name."""
-        first, parameters = self._first, self._first.model.parameters
-        shown = parameters.shown
+        model = self._first.model
+        everything = np.arange(len(model.parameters.names))
         # As in a fit, only the analysis's coefficients have least squares' t.
-        exact = first.robust | (shown < first.model.equations[0].places[0].stop)
+        exact = self._first.robust | (everything < model.equations[0].places[0].stop)
+        df = np.where(exact, self._sample_df, np.inf)
+        pairs = zip(*self._natural(everything.tolist()), strict=True)
+        each = [joint_estimates(model, *own, df, ()) for own in pairs]
         return self._like(
-            [parameters.names[k] for k in shown],
-            *self._natural(shown.tolist()),
-            df=np.where(exact, self._sample_df, np.inf),
+            each[0]._names,
+            np.array([own._values for own in each]),
+            np.array([own._covariance for own in each]),
+            df=each[0]._df,
             title="All parameters",
-            positive=[parameters.names[k] for k in shown if parameters.power[k]],
+            positive=each[0]._positive,
+            ranges=each[0]._ranges,
         )
 
     def predict(

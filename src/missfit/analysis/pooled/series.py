@@ -24,10 +24,11 @@ from missfit.model.bound import BoundModel
 from missfit.model.causes import indicator_column
 from missfit.model.coarse import bound_names
 from missfit.model.derived import Gap, Indicator, Interval
+from missfit.model.equation import Equation
 from missfit.model.expression import Derived, Expression, squeezed
 from missfit.model.reading import read_columns, read_variables, recoded
 from missfit.model.sample import Sample
-from missfit.model.spec import Equation, Model
+from missfit.model.spec import Model
 from missfit.numerics.arrays import Array, Mask
 
 
@@ -135,7 +136,9 @@ class Series:
             return None
         sample = self._before_filling(self._written[0].variables)
         sample = sample.having(self._indicators.values())
-        kept = rows.restricted(self._written, sample, self.job.cases, self.notes)
+        kept = rows.restricted(
+            self.job.model, self._written, sample, self.job.cases, self.notes
+        )
         return np.isin(sample.rows, kept.rows)
 
     def _read(self, table: Table) -> dict[str, Column]:
@@ -143,7 +146,8 @@ class Series:
         columns: dict[str, Column] = {}
         for name in self._names:
             known = self._known[name]
-            if name in table.names and not isinstance(name, Derived):
+            made = isinstance(name, Derived) or name in self.job.model.latent
+            if name in table.names and not made:
                 columns[name] = recoded(table, known)
                 if columns[name].seen.all():
                     continue
@@ -219,8 +223,14 @@ def _on_completed(model: Model, written: Sequence[Equation], notes: list[str]) -
     gone = {n for e in written for n in (e.variable, *e.variables)}
     gone = {*gone, *model.auxiliary} - {e.variable for e in kept}
     owners = "|".join(re.escape(squeezed(name)) for name in gone)
-    of_gone = re.compile(rf"({owners})[~\[]|(sigma|phi|cut|nu)\(({owners})[,)]")
-    named = [*model.fixed, *(name for group in model.equal for name in group)]
+    of_gone = re.compile(
+        rf"({owners})[~\[]|(sigma|phi|cut|nu|corr)\((.*,)?({owners})[,)]"
+    )
+    named = [
+        *model.fixed,
+        *model.per_cell,
+        *(name for group in model.equal for name in group),
+    ]
     loose = [name for name in named if gone and of_gone.match(squeezed(name))]
     idle = [f"the equation for {e.gap.spelling}" for e in written if e.gap]
     idle += [f"{k}=" for k in ("auxiliary", "bounds", "waves") if getattr(model, k)]
@@ -239,6 +249,7 @@ def _on_completed(model: Model, written: Sequence[Equation], notes: list[str]) -
         auxiliary=(),
         bounds={},
         waves=(),
+        per_cell=[name for name in model.per_cell if name not in loose],
         family={n: f for n, f in model.family.items() if n not in unused},
         reasons={n: why for n, why in model.reasons.items() if n not in unused},
         fixed={n: x for n, x in model.fixed.items() if n not in loose},

@@ -195,6 +195,7 @@ def pool(
             "terms": first._terms,
             "ratio": first._ratio,
             "positive": first._positive,
+            "ranges": first._ranges,
         }
     else:
         described["terms"] = _terms(names)

@@ -137,6 +137,9 @@ def _link_unit(family: Family | None) -> str:
 
 def level_weights(equation: BoundEquation, level: Any) -> list[float]:
     """How a shift is shared among the equation's linear predictors."""
+    if equation.parts:  # the reference rises as all the others fall
+        own = equation.family.mean_labels
+        return [1.0 * (part == level) - (level not in own) for part in own]
     if not isinstance(equation.family, Multinomial):
         return [1.0]
     labels = equation.family.labels

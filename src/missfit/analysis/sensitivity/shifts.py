@@ -27,7 +27,7 @@ from missfit.errors import ModelError
 from missfit.inference.path import Point
 from missfit.inference.projection import Anchor
 from missfit.inference.shifting import note_on_damping, shifted
-from missfit.model.derived import Gap, Indicator
+from missfit.model.derived import Gap, Indicator, parts_of
 from missfit.model.expression import column_expression
 from missfit.model.formula import Term
 from missfit.numerics.arrays import Mask
@@ -35,11 +35,11 @@ from missfit.numerics.arrays import Mask
 
 class Shifts(Scenario):
     def __init__(self, job: Job, departures: Sequence[Departure], level: Any) -> None:
-        response = job.written[0].variable
+        response = parts_of(first := job.written[0].variable) or (first,)
         held: dict[str, list[Term]] = {d.variable: [] for d in departures}
         terms = [_term(job, d) for d in departures]
         for d, term in zip(departures, terms, strict=True):
-            held[d.variable] += [term] * (d.variable != response)
+            held[d.variable] += [term] * (d.variable not in response)
         bound, design = job.bind(
             (), held, [n for t in terms for f in t for n in f.names]
         )
@@ -50,15 +50,15 @@ class Shifts(Scenario):
         for k, (d, term) in enumerate(zip(departures, terms, strict=True)):
             variable = bound.position[d.variable]
             gaps = bound.values[bound.position[str(term[0].column)]] == 1
-            gaps &= bound.applies(variable) & (variable in bound.equation_of)
-            rows, equation = rows_reached(bound, d, gaps), bound.equation_of[variable]
-            weights = level_weights(equation, level)
+            gaps &= bound.applies(variable) & (variable in bound.modelled_by)
+            rows, equation = rows_reached(bound, d, gaps), bound.modelled_by[variable]
+            weights = level_weights(equation, d.variable if equation.parts else level)
             scales.append(shift_scale(equation))
             notes.append(
                 f"{d.name} is added to the linear predictor in the {bound.count(rows)} "
                 f"rows where {d.whose}, in {scales[-1].unit}."
             )
-            if d.variable == response:
+            if d.variable in response:
                 self._of_response[k] = rows, weights
                 axes.append({})
             else:
@@ -67,7 +67,7 @@ class Shifts(Scenario):
                     for j in equation.means
                 )
                 axes.append(dict(zip(places, weights, strict=True)))
-            notes += note_on_damping(bound, equation, rows, d.variable != response)
+            notes += note_on_damping(bound, equation, rows, d.variable not in response)
         super().__init__(job, (bound, design), axes, scales, list(dict.fromkeys(notes)))
         self._last: tuple[Point, Fit, Anchor] | None = None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,7 @@ from missfit.model.bound import BoundModel
 from missfit.model.causes import recorded_reasons
 from missfit.model.chain import categories_in
 from missfit.model.derived import Gap, Indicator
+from missfit.model.equation import Equation
 from missfit.model.expression import (
     Expression,
     column_expression,
@@ -33,7 +35,7 @@ from missfit.model.expression import (
 from missfit.model.formula import Term
 from missfit.model.rows import not_applicable
 from missfit.model.sample import Sample
-from missfit.model.spec import Equation, Model
+from missfit.model.spec import Model
 from missfit.model.terms import unwrap_category
 from missfit.numerics.arrays import Mask
 
@@ -157,14 +159,23 @@ def _unconstrained(
 ) -> Model:
     """Without the constraints on slopes that the grid now sets."""
     names = {_name(target) for own in targets for target in own}
-    fixed = {name: x for name, x in model.fixed.items() if squeezed(name) not in names}
+    gaps = "|".join(re.escape(squeezed(gap)) for own in targets for gap, _ in own)
+
+    def stays(name: str) -> bool:
+        """A slope also takes the place of its hazard's correlations."""
+        plain = squeezed(name).partition("@")[0]
+        return plain not in names and not re.match(rf"corr\((.*,)?({gaps})[,)]", plain)
+
+    fixed = {name: x for name, x in model.fixed.items() if stays(name)}
     notes += [
         f"The grid takes the place of the fixed {n}."
         for n in model.fixed
         if n not in fixed
     ]
-    equal = [group for group in model.equal if squeezed(group[0]) not in names]
-    return model.changed(fixed=fixed, equal=equal)
+    equal = [group for group in model.equal if stays(group[0])]
+    return model.changed(
+        fixed=fixed, equal=equal, per_cell=[*filter(stays, model.per_cell)]
+    )
 
 
 def _scores(
@@ -195,7 +206,8 @@ def _holding(
         )
 
     terms = [term for term in formula.terms if not is_replaced(term)]
-    if d.group and not any(len(t) == 1 and t[0].names == d.group.names for t in terms):
+    alone = (*(t[0] for t in terms if len(t) == 1), *formula.cells)
+    if d.group and not any(f.names == d.group.names for f in alone):
         terms.append((Expression(f"C({quote(d.group.names[0])})"),))
     formula = replace(formula, terms=tuple(terms), held=(*formula.held, *held))
     return replace(equation, formula=formula)
@@ -272,6 +284,6 @@ def _complete_predictors(job: Job, sample: Sample, variable: str) -> list[str]:
         coded[name].text if name in coded else quote(name)
         for name in dict.fromkeys(n for e in written for n in e.predictors)
         if name in names
-        and name != variable
+        and name not in (variable, *job.model.cells)
         and sample.columns[name].seen[filled].all()
     ]

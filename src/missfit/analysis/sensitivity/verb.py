@@ -12,17 +12,20 @@ from typing import Any
 import numpy as np
 
 from missfit.analysis.job import Job
+from missfit.analysis.sensitivity.correlations import HeldCorrelations, is_correlated
 from missfit.analysis.sensitivity.departures import match, read_departures, read_groups
 from missfit.analysis.sensitivity.result import Sensitivity, order_label
 from missfit.analysis.sensitivity.shifts import Shifts, is_selected
 from missfit.analysis.sensitivity.slopes import Slopes
 from missfit.data.reasons import reason_label
 from missfit.errors import ConvergenceWarning, LimitError, ModelError
+from missfit.model.derived import parts_of
 from missfit.model.expression import Expression
 from missfit.model.spec import Model
 from missfit.numerics.parallel import numerical_work
 
 MAX_FITS = 5_000
+_SCENARIOS = {"shift": Shifts, "slope": Slopes, "correlation": HeldCorrelations}
 _DEFAULT_POINTS = {1: 21, 2: 11}
 
 
@@ -35,6 +38,7 @@ def sensitivity(
     reason: Any = None,
     by: str | None = None,
     *,
+    correlation: Any = None,
     level: Any = None,
     orders: bool | Sequence[Sequence[Any]] = False,
     **keywords: Any,
@@ -53,6 +57,9 @@ def sensitivity(
     slope
         In place of `shift`: values for its coefficient in its missingness equation,
         which is logit missing(v) ~ v + complete predictors if the model has none.
+    correlation
+        In place of either, with `correlated=True`: values for the correlation of its
+        error with that of its missingness equation. It is such a model's default.
     reason
         Only the gaps with this reason depart; a list of two varies both.
     by
@@ -64,16 +71,21 @@ def sensitivity(
     """
     job = Job.of(model, data, **keywords)
     job.check_all_cases("a sensitivity analysis")
-    if shift is not None and slope is not None:
-        raise ModelError("Give shift= or slope=, not both.")
+    grids = {"shift": shift, "slope": slope, "correlation": correlation}
+    given = [kind for kind, grid in grids.items() if grid is not None]
+    if len(given) > 1:
+        raise ModelError(f"Give {given[0]}= or {given[1]}=, not both.")
     variables = [job.modelled_name(name) for name in _listed("variable", variable)]
+    for name in (n for n in variables if parts_of(n) or n in job.model.latent):
+        raise ModelError(
+            f"{name!r} is not a column. Name a variable, or one part, that has gaps."
+        )
     reasons = [
         None if r is None else reason_label(r if isinstance(r, str) else float(r))
         for r in _listed("reason", reason)
     ]
-    selected = any(is_selected(job, name) for name in variables)
-    kind = "slope" if slope is not None or (selected and shift is None) else "shift"
-    grid = slope if kind == "slope" else shift
+    kind = given[0] if given else _default_kind(job, variables)
+    grid = grids[kind]
     departures = []
     if not orders or grid is not None:
         departures = read_departures(
@@ -96,21 +108,25 @@ def sensitivity(
 
     with numerical_work():
         scenarios = {
-            label: (Slopes if kind == "slope" else Shifts)(
-                replace(job, model=own), departures, level
-            )
+            label: _SCENARIOS[kind](replace(job, model=own), departures, level)
             for label, own in models.items()
         }
         steps = np.arange(points) / (points // 2) - 1
         pairs = zip(departures, next(iter(scenarios.values())).scales, strict=True)
-        grids = {
+        axes = {
             d.name: scale.large * steps.round(12) if d.grid is None else d.grid
             for d, scale in pairs
         }
-        result = Sensitivity(scenarios, grids, job.settings["control"].progress)
+        result = Sensitivity(scenarios, axes, job.settings["control"].progress)
     if not result.converged:
         warnings.warn(result.notes[-1], ConvergenceWarning, stacklevel=2)
     return result
+
+
+def _default_kind(job: Job, variables: Sequence[str]) -> str:
+    if any(is_selected(job, name) for name in variables):
+        return "slope"
+    return "correlation" if all(is_correlated(job, v) for v in variables) else "shift"
 
 
 def _arms(job: Job, variable: str, by: Any, grid: Any) -> dict[str, Expression]:

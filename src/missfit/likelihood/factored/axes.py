@@ -184,7 +184,10 @@ class Axes:
     @cached_property
     def _guide(self) -> tuple[Array, Array]:
         model = self._model
-        line = self._line(model.values, model.observed_features)
+        values = model.values.copy()
+        for k in model.latent:
+            values[k] = model.columns[k].values
+        line = self._line(values, model.observed_features)
         centre, covariance = pairwise_moments(line, model.weights)
         # A little shrinkage keeps the guess wide where the variables are collinear.
         return centre, np.linalg.inv(covariance + 0.02 * np.diag(np.diag(covariance)))

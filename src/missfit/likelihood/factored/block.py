@@ -10,6 +10,7 @@ import numpy as np
 
 from missfit.families.regression import Regression
 from missfit.likelihood.factored.collapse import Dependent, Loading
+from missfit.likelihood.factored.factors import Cases, Factor
 from missfit.likelihood.factored.plan import Kind, Plan, Roles
 from missfit.model.bound import BoundEquation
 from missfit.numerics.arrays import Array, Index, Mask
@@ -20,8 +21,11 @@ from missfit.numerics.rules import run_starts
 class Rows:
     """Some rows of the data, with their plan, and fillers in their gaps."""
 
-    def __init__(self, roles: Roles, values: Array, weights: Array) -> None:
-        model = roles.model
+    def __init__(
+        self, roles: Roles, values: Array, weights: Array, keys: Array
+    ) -> None:
+        model, self.keys = roles.model, keys
+        self.level = 0  # of the Sobol points in a correlated factor
         self.roles, self.values, self.weights = roles, values, weights
         self.missing = np.isnan(values)
         self.plan = Plan(roles, self.missing, model.bounded(values))
@@ -38,11 +42,30 @@ class Rows:
         """Free `filled`, which only the making of blocks and regressions needs."""
         vars(self).pop("filled", None)
 
-    def regression(self, equation: BoundEquation, rows: Index) -> Regression:
-        known = None if equation.known is None else self.filled[equation.known, rows]
-        y = self.filled[equation.response, rows]
-        return equation.regression(
-            self.features, y, known, rows, self.censoring(equation, rows)
+    def regression(self, factor: Factor, rows: Index) -> Regression:
+        return factor.regression(
+            self.cases(factor, self.features, self.filled, rows, rows)
+        )
+
+    def cases(
+        self,
+        factor: Factor,
+        features: Array,
+        values: Array,
+        where: Index | slice,
+        rows: Index,
+    ) -> Cases:
+        """The columns `where` of some completions, which are of these `rows`."""
+        if factor.is_group:
+            present = self.plan.present.take(rows, axis=1)
+            return Cases(features, values, where, present, self.keys[rows], self.level)
+        (response,) = factor.responses
+        closed = response in self.roles.closed  # it allows for its bounds by itself
+        return Cases(
+            features,
+            values,
+            where,
+            bounds=self.bounds(response, rows) if closed else None,
         )
 
     def condensed(
@@ -67,11 +90,6 @@ class Rows:
         return np.where(
             self.missing[variable, rows], self.values[np.ix_(own, rows)], np.nan
         )
-
-    def censoring(self, equation: BoundEquation, rows: Index) -> Array | None:
-        """The bounds, if the equation allows for them by itself."""
-        closed = equation.response in self.roles.closed
-        return self.bounds(equation.response, rows) if closed else None
 
 
 @dataclass(frozen=True)
@@ -111,7 +129,8 @@ class Block:
         self.log_weight = nodes.log_weight.copy()
         whole = not kind.has_outer and len(nodes) == len(rows.weights)
         features = rows.features if whole else rows.features.take(nodes.row, axis=1)
-        values = self.values() if roles.others or kind.has_outer else {}
+        matrix = self.values() if roles.others or kind.has_outer else None
+        values = {} if matrix is None else roles.model.named(matrix)
         self._evaluate_outer(features, values)
 
         inner = plan.inner.take(nodes.row, axis=1)
@@ -121,18 +140,21 @@ class Block:
         self.static: list[tuple[Regression, Index | slice]] = []
         self.moving: list[Dependent] = []
         self.probe: Dependent | None = None
-        for k, equation in enumerate(roles.others):
+
+        def regression(factor: Factor, where: Index | slice) -> Regression:
+            assert matrix is not None
+            cases = rows.cases(factor, features, matrix, where, nodes.row[where])
+            return factor.regression(cases)
+
+        for k, factor in enumerate(roles.others):
             if roles.is_probe(k):
-                self.probe = self._probed(equation, values, k in kind.moving)
+                self.probe = self._probed(factor, values, k in kind.moving)
             elif k in kind.moving:
-                regression = self._regression(equation, features, values, slice(None))
-                loadings = self._loadings(equation, features, values)
-                self.moving.append(Dependent(regression, loadings))
+                loadings = self._loadings(factor, features, values)
+                self.moving.append(Dependent(regression(factor, slice(None)), loadings))
             elif (used := plan.static[k][nodes.row]).any():
                 where = slice(None) if used.all() else np.flatnonzero(used)
-                self.static.append(
-                    (self._regression(equation, features, values, where), where)
-                )
+                self.static.append((regression(factor, where), where))
 
     @cached_property
     def starts(self) -> Index:
@@ -143,12 +165,12 @@ class Block:
     def row_weights(self) -> Array:
         return self.rows.weights[self.nodes.row]
 
-    def values(self) -> dict[str, Array]:
+    def values(self) -> Array:
         """Every variable at every node, the inner ones being at their centres."""
         values = self.rows.filled.take(self.nodes.row, axis=1)
         for variable, own in zip(self.nodes.variables, self.nodes.values, strict=True):
             np.copyto(values[variable], own, where=~np.isnan(own))
-        return self.rows.roles.model.named(values)
+        return values
 
     def _evaluate_outer(self, features: Array, values: dict[str, Array]) -> None:
         if not self.kind.has_outer:
@@ -169,23 +191,10 @@ class Block:
             features[:, ~possible] = 0
         return features
 
-    def _regression(
-        self,
-        equation: BoundEquation,
-        features: Array,
-        values: dict[str, Array],
-        where: Index | slice,
-    ) -> Regression:
-        name = equation.source.known
-        known = None if name is None else values[name][where]
-        bounds = self.rows.censoring(equation, self.nodes.row[where])
-        return equation.regression(
-            features, values[equation.variable][where], known, where, bounds
-        )
-
     def _probed(
-        self, equation: BoundEquation, values: dict[str, Array], moves: bool
+        self, factor: Factor, values: dict[str, Array], moves: bool
     ) -> Dependent:
+        (equation,) = factor.members
         roles = self.rows.roles
         assert roles.probe is not None
         change, limits, values = roles.probe.change, roles.probe.limits, dict(values)
@@ -199,17 +208,18 @@ class Block:
         features = roles.model.features.evaluate(
             change(values) if change else values, len(self.nodes)
         )
+        self.cut_index = equation.cut_index(features)
         regression = Regression(
             equation.family, (), equation.designs(features), equation.places
         )
         loadings = (
-            self._loadings(equation, features, values, bool(change)) if moves else {}
+            self._loadings(factor, features, values, bool(change)) if moves else {}
         )
         return Dependent(regression, loadings)
 
     def _loadings(
         self,
-        equation: BoundEquation,
+        factor: Factor,
         features: Array,
         values: dict[str, Array],
         changed: bool = False,
@@ -248,11 +258,7 @@ class Block:
                 plain = [pair for pair in plain if pair not in distinct.values()]
             return loadings
 
-        first = of_slot(equation.features[0])
-        found = {
-            j: first
-            if j == 0 or not equation.source.hazards
-            else of_slot(equation.features[j])
-            for j in equation.means
-        }
+        distinct = {own.tobytes(): own for own in factor.means.values()}
+        made = {key: of_slot(own) for key, own in distinct.items()}
+        found = {j: made[own.tobytes()] for j, own in factor.means.items()}
         return {j: loadings for j, loadings in found.items() if loadings}

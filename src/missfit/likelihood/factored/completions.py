@@ -138,7 +138,7 @@ def _complete(
     block = posterior.block
     roles, plan = block.rows.roles, block.rows.plan
     node, k = np.divmod(chosen, len(posterior.shares))
-    values = np.array(list(block.values().values()))[:, node]
+    values = block.values()[:, node]
     if posterior.mean is not None:
         inner = posterior.mean[:, node]
         for direction, t in zip(posterior.directions, posterior.nodes, strict=True):

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from missfit.families.correlated import EXACT_DIMENSIONS
 from missfit.likelihood import ROUGH, Completions, Fineness, Units
 from missfit.likelihood.factored import completions
 from missfit.likelihood.factored.block import Rows
@@ -15,6 +16,7 @@ from missfit.likelihood.factored.outline import axes_of, summaries
 from missfit.likelihood.factored.partition import Partition
 from missfit.likelihood.factored.plan import Probe, Roles, distinct_columns
 from missfit.likelihood.factored.posterior import Posterior
+from missfit.likelihood.factored.shares import draw_shares, spread_shares
 from missfit.model.bound import BoundModel
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.optimise import Totals
@@ -51,11 +53,20 @@ class FactoredLikelihood:
         roles = Roles(model, np.asarray(missing.any(axis=1)), keep, probe, condition)
         values, weights, self._unit = _merged(rows)
         keys: Array = np.broadcast_to(0.0, len(weights))
-        listed = (e for e in roles.others if not e.source.gap)
+        self._roles = roles
+        gappy = (
+            f.responses[0]
+            for f in roles.others
+            if not (f.is_group or f.members[0].source.gap)
+        )
+        needed = {*keep, *(k for e in model.equations for k in e.parents.tolist())}
+        listed = [*gappy, *needed.intersection(e.response for e in model.correlated)]
+        hidden = sum(e.family.categorical for e in model.correlated)
         bounded = any(e.bounds for e in model.equations)
         if (
             bounded
-            or any(missing[e.response].any() for e in listed)
+            or hidden > EXACT_DIMENSIONS
+            or missing[listed].any()
             or _has_curves(model)
         ):
             # In this order, and with these keys, the nodes do not depend on row order.
@@ -79,7 +90,7 @@ class FactoredLikelihood:
         memory, axes = (_KEPT_BYTES + 3 * values.nbytes) / count, axes_of(model)
         self._partitions = [
             Partition(
-                Rows(roles, values[:, a:b], weights[a:b]), axes, keys[a:b], memory
+                Rows(roles, values[:, a:b], weights[a:b], keys[a:b]), axes, memory
             )
             for a, b in zip(self._starts[:-1], self._starts[1:], strict=True)
         ]
@@ -90,13 +101,13 @@ class FactoredLikelihood:
 
     @property
     def is_sampled(self) -> bool:
-        return any(partition.layout.is_sampled for partition in self._partitions)
+        return any(partition.is_sampled for partition in self._partitions)
 
     def adapt(self, theta: Array, level: int) -> None:
         self._last = None
         self.laid = theta, level  # with which a saved fit lays the same nodes
         accuracy = Accuracy(max(level, 0), self.is_sampled or level == ROUGH)
-        adapt = partial(Partition.adapt, theta=theta, accuracy=accuracy)
+        adapt = partial(Partition.adapt, theta=theta, accuracy=accuracy, level=level)
         for _ in parallel_map(adapt, self._partitions, self._n_jobs):
             self._tick()
 
@@ -175,6 +186,7 @@ class FactoredLikelihood:
                         members.searchsorted(local[inside]),
                         rng,
                     )
+        draw_shares(self._roles.kept_shares, theta, values, rng)
         return values
 
     def spread(
@@ -184,7 +196,11 @@ class FactoredLikelihood:
 
         The weights add to 1 within each unit.
         """
-        parts = []
+        parts, shares = [], self._roles.kept_shares
+        variables = [
+            *variables,
+            *(k for group in shares for k in group.parents.tolist()),
+        ]
         for units, posterior in self.posteriors(theta):
             found = completions.spread(posterior, variables, fineness)
             row = posterior.block.nodes.row[posterior.block.starts]
@@ -192,7 +208,7 @@ class FactoredLikelihood:
             parts.append(
                 Completions(found.values, weights, found.units + units[0] - row[0])
             )
-        return Completions.joined(parts)
+        return spread_shares(shares, theta, Completions.joined(parts))
 
     def _completions(
         self, theta: Array, complete: Callable[[Posterior], Completions]

@@ -11,6 +11,7 @@ import numpy as np
 
 from missfit.likelihood.factored.axes import Axes
 from missfit.likelihood.factored.block import Block, Nodes, Rows
+from missfit.likelihood.factored.factors import Factor
 from missfit.likelihood.factored.nodes import Accuracy, Layout
 from missfit.likelihood.factored.plan import Kind
 from missfit.likelihood.factored.posterior import Posterior
@@ -62,32 +63,53 @@ class Piece:
 class Partition:
     """`memory` is the bytes that it may spend on keeping blocks between evaluations."""
 
-    def __init__(self, rows: Rows, axes: Axes, keys: Array, memory: float) -> None:
+    def __init__(self, rows: Rows, axes: Axes, memory: float) -> None:
         self.rows, self._memory = rows, memory
-        self.layout = Layout(rows, axes, keys)
+        self.layout = Layout(rows, axes, rows.keys)
         self.pieces: list[Piece] = []
-        # An equation is an ordinary regression in the rows that have all its variables.
-        roles, plan = rows.roles, rows.plan
+        self._make_plain()
+        self._placed = False
+
+    def _make_plain(self) -> None:
+        """A factor is an ordinary regression in the rows that have its variables."""
+        rows, roles, plan = self.rows, self.rows.roles, self.rows.plan
         pairs = zip(roles.others, plan.seen, strict=True)
-        self._plain = [(e, seen) for e, seen in pairs if seen.any()]
+        self._plain = [
+            (factor, own)
+            for factor, seen in pairs
+            if seen.any()
+            for own in np.array_split(
+                np.flatnonzero(seen),
+                1 + factor.is_group * seen.sum() * factor.slots**2 // _ELEMENTS,
+            )
+        ]
         self.seen = [
-            (rows.regression(e, np.flatnonzero(seen)), rows.weights[seen])
-            for e, seen in self._plain
+            (rows.regression(f, own), rows.weights[own]) for f, own in self._plain
         ]
         for equation in roles.condensed:
-            if (seen := ~plan.in_blocks & ~rows.missing[equation.response]).any():
-                self._plain.append((equation, seen))
-                self.seen.append(rows.condensed(equation, np.flatnonzero(seen)))
+            if len(
+                own := np.flatnonzero(
+                    ~plan.in_blocks & ~rows.missing[equation.response]
+                )
+            ):
+                self._plain.append((Factor(roles.model, [equation]), own))
+                self.seen.append(rows.condensed(equation, own))
         rows.forget()
-        self._placed = False
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.layout.is_sampled or self.rows.plan.is_sampled
 
     @property
     def is_exact(self) -> bool:
-        return self.layout.is_fixed and not any(
-            k.dimension for k in self.rows.plan.kinds
-        )
+        plan = self.rows.plan
+        approximate = plan.is_sampled or any(kind.dimension for kind in plan.kinds)
+        return self.layout.is_fixed and not approximate
 
-    def adapt(self, theta: Array, accuracy: Accuracy) -> None:
+    def adapt(self, theta: Array, accuracy: Accuracy, level: int) -> None:
+        if self.rows.plan.is_sampled and level != self.rows.level:
+            self.rows.level, self._placed = level, False
+            self._make_plain()
         if not (self._placed and self.layout.is_fixed):
             self.pieces = []
             nodes = self.layout.nodes(partial(self._log_terms, theta), accuracy)
@@ -115,12 +137,13 @@ class Partition:
         """Each row's log-likelihood and score."""
         values = np.zeros(len(self.rows.weights))
         scores = np.zeros((len(theta), len(values)))
-        for equation, seen in self._plain:
-            own = np.flatnonzero(seen)
-            regression = self.rows.regression(equation, own)
+        for factor, own in self._plain:
+            regression = self.rows.regression(factor, own)
             found = regression.derivatives(theta, 1)
             values[own] += found.value
-            scores[regression.span, own] += regression.scores(found.first)[:, 0]
+            scores[np.ix_(regression.positions, own)] += regression.scores(found.first)[
+                :, 0
+            ]
         for piece in self.pieces:
             posterior = piece.posterior(theta, 1)
             own = posterior.block.nodes.row[posterior.block.starts]
@@ -136,6 +159,7 @@ class Partition:
     def _block_size(self, kind: Kind, rung: int) -> int:
         roles = self.rows.roles
         width = max(len(roles.model.parameters.names), len(roles.inner) ** 2 // 3, 40)
+        width = max([width, *(f.slots**2 for f in roles.others if f.is_group)])
         return max(_ELEMENTS // (width * _points(kind, rung)), 4)
 
     def _log_terms(self, theta: Array, nodes: Nodes) -> Array:
@@ -150,7 +174,7 @@ class Partition:
     def _keep_blocks(self) -> None:
         roles, memory = self.rows.roles, self._memory
         width = len(roles.model.features.items)
-        width += sum(len(e.features[0]) + 8 for e in roles.others)
+        width += sum(len(e.features[0]) + 8 for f in roles.others for e in f.members)
         # The nodes are held twice over while they are laid.
         memory -= sum(
             16 * len(p.nodes) * (len(p.nodes.values) + 2) for p in self.pieces

@@ -13,8 +13,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from missfit.families import Lognormal, Normal
+from missfit.families.correlated import EXACT_DIMENSIONS
+from missfit.likelihood.factored.factors import Factor, groups_of
 from missfit.likelihood.factored.normal import NormalSystem
 from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.selection import closed_shares
 from missfit.numerics.arrays import Array, Index, Mask
 
 
@@ -54,19 +57,42 @@ class Roles:
     ) -> None:
         self.model, self.keep, self.probe = model, keep, probe
         wanted = {*keep, *(k for e in model.equations for k in e.parents.tolist())}
+        probed = probe.equation.parents.tolist() if probe else []
+        shares = {
+            k: hazards
+            for k, hazards in closed_shares(model).items()
+            if (condition and k not in probed)
+            or len(model.equation_of[k].slots) > 2
+            or model.equation_of[k].parts
+        }
+        groups = groups_of(model, shares)
+        grouped = {k for group in groups for k in group.responses}
+        # Bounded outcomes that their group integrates, and fills only when asked.
+        self.shares = [
+            k for own in shares for k in (own, *model.equation_of[own].parts)
+        ]
+        self.kept_shares = [
+            g
+            for g in groups
+            if not {*keep}.isdisjoint(
+                {*self.shares} & {g.responses[0], *g.members[0].parts}
+            )
+        ]
         # Censored responses whose probability is a difference of normal CDFs.
         self.closed = [
             e.response
             for e in model.equations
             if condition
             and e.bounds
-            and e.response not in wanted
+            and e.response not in wanted | grouped
             and isinstance(e.family, Normal | Lognormal)
         ]
         normal = [
             e
             for e in model.equations
-            if condition and e.is_plain_normal and e.response not in self.closed
+            if condition
+            and e.is_plain_normal
+            and e.response not in {*self.closed, *grouped}
         ]
         gappy = {e.variable for e in normal if incomplete[e.response]}
         joint = [e for e in normal if self._is_plain(e, gappy)]
@@ -77,9 +103,10 @@ class Roles:
         # integral once and for all.
         pays = len(joint) <= 4 and len(model.rows) >= 5_000 and probe is None
         self.condensed = joint if pays else []
-        # The equations outside the joint normal part, and last the probe's.
-        self.others = [e for e in model.equations if e.response not in self.joint]
-        self.others += [probe.equation] if probe else []
+        # The factors outside the joint normal part, and last the probe's.
+        alone = [e for e in model.equations if e.response not in self.joint | grouped]
+        self.others = [Factor(model, [e]) for e in alone] + groups
+        self.others += [Factor(model, [probe.equation])] if probe else []
 
     def is_probe(self, other: int) -> bool:
         return self.probe is not None and other == len(self.others) - 1
@@ -90,9 +117,8 @@ class Roles:
         linear = {self.model.position[name] for name in item.variables - item.curved}
         return [variable for variable in self.inner if variable in linear]
 
-    def moving_slots(self, equation: BoundEquation) -> int:
-        slots = (equation.features[j] for j in equation.means)
-        return sum(any(map(self.linear_in, features)) for features in slots)
+    def moving_slots(self, factor: Factor) -> int:
+        return sum(any(map(self.linear_in, own)) for own in factor.means.values())
 
     def _is_plain(self, equation: BoundEquation, gappy: set[str]) -> bool:
         items = (self.model.features.items[k] for k in equation.features[0])
@@ -120,10 +146,11 @@ class Plan:
             wanted[roles.probe.equation.parents] = True
         active = ~missing
         for equation in (model.equations[k] for k in reversed(model.order)):
+            wanted[equation.response] |= wanted[equation.outcomes].any(axis=0)
             active[equation.response] |= wanted[equation.response]
             wanted[equation.parents] |= active[equation.response]
         self.needed = missing & wanted
-        self.needed[roles.closed] = False
+        self.needed[roles.closed + roles.shares] = False
 
         uses = [(e, active[e.response]) for e in model.equations]
         if roles.probe:
@@ -137,10 +164,10 @@ class Plan:
         shape = len(roles.others), missing.shape[1]
         self.seen, self.static, moving = (np.zeros(shape, dtype=bool) for _ in range(3))
         for k, e in enumerate(roles.others):
-            used = uses[-1][1] if roles.is_probe(k) else active[e.response]
+            used = uses[-1][1] if roles.is_probe(k) else active[e.responses].any(axis=0)
             moving[k] = used & inner[e.parents].any(axis=0)
             if not roles.is_probe(k):
-                listed = self.outer[[*e.parents, e.response]].any(axis=0)
+                listed = self.outer[[*e.parents, *e.responses]].any(axis=0)
                 self.static[k] = used & listed & ~moving[k]
                 self.seen[k] = used & ~listed & ~moving[k]
         has_outer = np.asarray(self.outer.any(axis=0))
@@ -148,6 +175,12 @@ class Plan:
         self.in_blocks = joint | has_outer | (roles.probe is not None)
         if roles.condensed:
             self.in_blocks &= self.needed.any(axis=0)
+        self.in_blocks |= bool(roles.kept_shares)
+        self.present = ~missing | self.outer
+        hidden = [e.response for e in model.correlated if e.family.categorical]
+        self.is_sampled = bool(
+            (self.present[hidden].sum(axis=0) > EXACT_DIMENSIONS).any()
+        )
 
         slots = np.array([roles.moving_slots(e) for e in roles.others], dtype=np.intp)
         predictors, gaps = slots @ moving, self.inner.sum(axis=0)

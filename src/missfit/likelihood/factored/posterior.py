@@ -260,8 +260,7 @@ class Posterior:
 
 
 def _parameters(regressions: Iterable[Regression]) -> Index:
-    spans = (range(r.span.start, r.span.stop) for r in regressions)
-    return np.array([k for span in spans for k in span], dtype=np.intp)
+    return np.concatenate([np.empty(0, np.intp), *(r.positions for r in regressions)])
 
 
 def _squares(values: Array, weights: Array) -> Array:

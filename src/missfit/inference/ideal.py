@@ -1,0 +1,63 @@
+"""The information that the rows would have held, had nothing been missing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from missfit.inference.estimate import Solution
+from missfit.likelihood import Completions
+from missfit.likelihood.factored.factors import groups_of
+from missfit.likelihood.factored.likelihood import FactoredLikelihood, row_keys
+from missfit.model.bound import BoundModel
+from missfit.numerics.arrays import Array, Index
+
+_ROWS, _DRAWS = 1_000, 8_000  # that stand for all the incomplete rows
+
+
+def information_without_gaps(model: BoundModel, solution: Solution) -> Array:
+    if model.latent or groups_of(model):
+        return _by_drawing(model, solution)
+    response = model.equations[0].response
+    complete, rows = solution.totals.complete, np.isnan(model.values[response])
+    rows &= model.applies(response)
+    if rows.any() and not model.equations[0].source.gap:
+        # Pruning dropped what these rows would have said had they had a response.
+        lacking = Completions(model.values[:, rows], model.weights[rows])
+        for sign, keep in ((1, [response]), (-1, [])):
+            likelihood = FactoredLikelihood(model, lacking, keep=keep)
+            likelihood.adapt(solution.theta, 0)
+            complete = complete + sign * likelihood.totals(solution.theta, 2).complete
+    return complete
+
+
+def _by_drawing(model: BoundModel, solution: Solution) -> Array:
+    """What filling the gaps adds. A latent variable would be unseen even then."""
+    theta, data = solution.theta, (e for e in model.equations if not e.source.gap)
+    keep = [k for e in data if e.response not in model.latent for k in e.outcomes]
+    gaps = np.array([np.isnan(model.values[k]) & model.applies(k) for k in keep])
+    rows: Index = np.flatnonzero(gaps.any(axis=0))
+    if not len(rows):
+        return solution.totals.information
+    order = rows[np.argsort(row_keys(model, model.values[:, rows]))]
+    some = order[:: -(-len(rows) // _ROWS)]
+    weights = (
+        model.weights[some] * model.weights[rows].sum() / model.weights[some].sum()
+    )
+
+    def information(values: Array, weights: Array) -> Array:
+        likelihood = FactoredLikelihood(model, Completions(values, weights))
+        likelihood.adapt(theta, 0)
+        return likelihood.totals(theta, 2).information
+
+    lacking = Completions(model.values[:, some], weights)
+    sampler = FactoredLikelihood(model, lacking, keep=keep)
+    sampler.adapt(theta, -1)
+    copies = np.arange(len(some)).repeat(_DRAWS // len(some))
+    filled = sampler.sampled(theta, copies, np.random.default_rng(0))
+    filled[model.latent] = np.nan
+    for k, absent in model.inapplicable.items():
+        filled[k, absent[some][copies]] = np.nan
+    gain = information(filled, weights[copies] * len(some) / len(copies))
+    return np.asarray(
+        solution.totals.information + gain - information(lacking.values, weights)
+    )
