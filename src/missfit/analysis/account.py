@@ -36,7 +36,7 @@ def block_counts(fitted: Fitted) -> dict[str, int]:
     model, analysis = fitted.model, fitted.model.equations[0]
     seen = model.columns[analysis.response].seen
     if analysis.parts:
-        seen = ~np.isnan(model.values[analysis.outcomes]).any(axis=0)
+        seen = np.isfinite(model.values[analysis.outcomes].sum(axis=0))
     needed = [k for k in analysis.parents if k not in model.latent]
     whole = ~np.isnan(model.values[needed]).any(axis=0)
     rest = fitted.adding & ~seen

@@ -9,7 +9,7 @@ Its error is absolute, so with one break a tiny result is redone with positive w
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
