@@ -106,6 +106,10 @@ class Family:
     def prepare(self, y: Array, known: Array | None) -> Response:
         return (y,)
 
+    def roughly(self, response: Response) -> Response:
+        """Without any costly terms that barely move the peak of an integrand."""
+        return response
+
     def cut_designs(self, response: Response) -> list[Design]:
         return []
 

@@ -82,6 +82,9 @@ class Selected(Family):
         ]
         return seen, prepared, shares, events, direct, patterns
 
+    def roughly(self, response: Response) -> Response:
+        return *response[:4], [], []
+
     def derivatives(
         self, response: Response, eta: Sequence[Array], order: int
     ) -> Derivatives:

@@ -76,6 +76,17 @@ def _two_sided(model: BoundModel) -> Index:
     return np.concatenate([model.hidden_slopes, np.array(own, np.intp)])
 
 
+def _rivals(model: BoundModel) -> Index:
+    """The free slopes, unless each is alone on its outcome within its cell."""
+    slopes = model.hidden_slopes
+    hazards = [e for e in model.equations if e.source.gap]
+    hidden = [k for e in hazards for k in model.hidden_from(e)]
+    cells = len(model.cells.labels) if model.cells else 1
+    joint = model.cells or model.latent or any(e.parts for e in model.equations)
+    alone = len(set(hidden)) == len(hidden) and len(slopes) <= len(hidden) * cells
+    return slopes[:0] if len(slopes) < 2 or (joint and alone) else slopes
+
+
 def _differ(first: Solution, second: Solution) -> bool:
     move = first.theta - second.theta
     distance = max(abs(move @ end.totals.information @ move) for end in (first, second))
@@ -117,7 +128,10 @@ class _Scout:
             if k not in slopes and not model.parameters.held[k]
         ]
         flips = [(side, k) for k in mixed[:_MAX_FLIPS] for side in sides]
-        for slope in slopes[:_MAX_FLIPS] if len(slopes) > 1 else ():
+        # Both signs of each slope have been tried, so if they led to one peak, only
+        # slopes on the same values can still hide another between them.
+        doubtful = slopes if len(peaks) > 1 and len(slopes) > 1 else _rivals(model)
+        for slope in doubtful[:_MAX_FLIPS]:
             flips.append((max(peaks, key=lambda peak: peak.totals.value).theta, slope))
         for theta, k in flips:
             flipped, held = theta.copy(), np.union1d(slopes, [k])
@@ -171,6 +185,9 @@ class _Scout:
                 space,
                 tolerance=tolerance,
                 max_iterations=15,
+                # A latent variable bends the surface, and makes each look cost alike.
+                newton=bool(self._model.latent),
+                stride=1.0 if self._model.latent else np.inf,
                 halt=halt,
             )
             theta = found.theta

@@ -103,6 +103,7 @@ def maximise(
     curvature: Array | None = None,
     newton: bool = False,
     finish: bool = False,
+    stride: float = np.inf,
     observer: Observer | None = None,
     halt: Callable[[Array], bool] | None = None,
 ) -> Optimum:
@@ -119,6 +120,8 @@ def maximise(
         Use the exact information at every step.
     finish
         End with the exact information, and take the last small Newton step.
+    stride
+        The most that a step may move any parameter.
     halt
         Whether to stop, unconverged, at a point that a step has reached.
     """
@@ -145,7 +148,10 @@ def maximise(
         if exact or not (stop or slow):
             last = finish and decrement**2 < 0.1 * tolerance * min(previous, 1e3)
             order = 2 if newton or last else 1
-            found = _line_search(objective, theta, totals, step, space, order)
+            step = step * min(1, stride / np.abs(step).max())
+            found = _line_search(
+                objective, theta, totals, step, space, order, tolerance
+            )
         if found is None:
             if exact:
                 # No step helps: rounding has the last word, this close to the top.
@@ -174,6 +180,7 @@ def _line_search(
     step: Array,
     space: Space,
     order: int,
+    tolerance: float,
 ) -> tuple[Array, Totals] | None:
     slope = float(totals.gradient @ step)
     # Parameters are standardised, so a much longer step is never meant.
@@ -189,7 +196,7 @@ def _line_search(
             if gain > 1e-4 * length * slope or (flatter and gain > -blur):
                 return trial, found
         length *= 0.4
-        if length * slope < 1e-14:
+        if length * slope < max(1e-14, tolerance**2):
             break
     return None
 

@@ -144,17 +144,18 @@ def _mode(
                 slots.append(coefficients @ design.base)
             else:
                 slots.append(design.dot(coefficients))
-        terms.append((regression, slots, slopes))
+        family = regression.family
+        terms.append((family, family.roughly(regression.response), slots, slopes))
 
     def look(t: Array) -> tuple[Array, Array, Array]:
         value, gradient = -_dot(t, t) / 2, -t
         curvature = np.repeat(np.eye(shape[0])[..., None], shape[1], axis=2)
-        for regression, slots, slopes in terms:
+        for family, response, slots, slopes in terms:
             eta = [
                 s + _dot(slopes[j], t) if j in slopes else s
                 for j, s in enumerate(slots)
             ]
-            found = regression.family.derivatives(regression.response, eta, 2)
+            found = family.derivatives(response, eta, 2)
             value += found.value
             for j, slope in slopes.items():
                 gradient += found.first[j] * slope

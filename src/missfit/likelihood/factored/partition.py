@@ -27,6 +27,7 @@ from missfit.numerics.rules import (
 
 _ELEMENTS = 2_500_000  # in a block's largest array
 _TRIED = 500  # rows on which a first rule over t is chosen
+_LATENT_RUNGS = {1: 3, 2: 2, 3: 1}
 _SEARCH_RUNG = 1  # enough to tell which completions matter
 
 
@@ -193,6 +194,8 @@ class Partition:
             last -= 1
         # A probe adds nothing to the likelihood, so its needs do not show there.
         least = CURVED_RUNGS.get(dimension, 1) if block.probe else 0
+        if self.rows.roles.model.latent:  # its variance's score needs higher moments
+            least = max(least, _LATENT_RUNGS.get(dimension, 0))
         piece.rung = min(max(piece.rung, least), last)
         tolerance = accuracy.tolerance
         if dimension > GAUSS_DIMENSIONS:  # Sobol points gain digits slowly
