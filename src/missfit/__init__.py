@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from missfit.analysis.fit import fit, ignorability
     from missfit.analysis.impute.result import Imputations
     from missfit.analysis.impute.verb import impute
+    from missfit.analysis.influence import Influence
+    from missfit.analysis.mechanism_test import MechanismTest
     from missfit.analysis.mechanisms import Mechanisms, mechanisms
     from missfit.analysis.mixture.verb import PatternMixture, pattern_mixture
     from missfit.analysis.pooled.verb import pool, pool_tests
@@ -50,7 +52,9 @@ __all__ = [
     "Fit",
     "ImputationWarning",
     "Imputations",
+    "Influence",
     "LimitError",
+    "MechanismTest",
     "Mechanisms",
     "MissfitError",
     "Model",
@@ -89,6 +93,8 @@ _HOMES = {
     "Estimates": "inference.estimates",
     "Fit": "analysis.result",
     "Imputations": "analysis.impute.result",
+    "Influence": "analysis.influence",
+    "MechanismTest": "analysis.mechanism_test",
     "Mechanisms": "analysis.mechanisms",
     "Model": "model.spec",
     "PatternMixture": "analysis.mixture.verb",

@@ -1,6 +1,6 @@
 """`missfit fit`."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -8,6 +8,8 @@ from missfit.cli import options, output
 from missfit.cli.options import Estimation, Modelling, Sampling
 from missfit.cli.source import Reading, load
 from missfit.errors import ModelError
+
+_TOP_ROWS = 20
 
 
 def fit(
@@ -18,6 +20,9 @@ def fit(
     as_json: Annotated[bool, Parameter(name="--json")] = False,
     exponentiate: bool = False,
     joint: bool = False,
+    test_mechanism: Literal["latent_ignorability", "mar", "covariate_dependent"]
+    | None = None,
+    influence: Literal["cases", "mechanism"] | None = None,
     modelling: Modelling | None = None,
     sampling: Sampling | None = None,
     estimation: Estimation | None = None,
@@ -39,6 +44,10 @@ def fit(
         Show odds ratios or rate ratios in the summary.
     joint
         Show every equation's parameters, not only the first's coefficients.
+    test_mechanism
+        Test this hypothesis about the gaps, by likelihood ratio and by Wald.
+    influence
+        Show the local influence of the cases, or of the mechanism.
     """
     if as_json and exponentiate:
         raise ModelError(
@@ -58,13 +67,48 @@ def fit(
 
     with output.plain_warnings():
         result = fit_model(formula, table, **keywords)
+        asked: dict[str, Any] = {}
+        # A fit that failed is still shown, with its own exit status.
+        if test_mechanism and result._fitted.solution.converged:
+            method = "lr" if result._fitted.design is None else "wald"
+            asked["test_mechanism"] = result.test_mechanism(test_mechanism, method)
+        if influence and result.converged:
+            asked["influence"] = result.influence(influence)
+        further = {k: _RECORDS[k](x) if as_json else repr(x) for k, x in asked.items()}
     shown = result.joint if joint else result
     if as_json:
         notes = [*reader_notes, *result.notes]
         record = output.fit_record(result) | {"notes": notes}
         if joint:
             record |= {"params": shown.params.to_dict(), "bse": shown.bse.to_dict()}
-        output.show_json(record)
+        output.show_json(record | further)
     else:
         output.show_summary(shown.summary(exponentiate=exponentiate), reader_notes)
+        for text in further.values():
+            output.show_summary(f"\n{text}", [])
     return 0 if result.converged else output.NOT_CONVERGED
+
+
+def _test_record(test: Any) -> dict[str, Any]:
+    def numbers(own: Any) -> dict[str, Any]:
+        return {name: getattr(own, name) for name in ("statistic", "df", "pvalue")}
+
+    both = {method: numbers(own) for method, own in test.available.items()}
+    return numbers(test) | both | {"notes": test.notes}
+
+
+def _influence_record(found: Any) -> dict[str, Any]:
+    """Rows are given by their positions in the file, from 0."""
+    top, by_row = found.per_row.nlargest(_TOP_ROWS), found.perturb == "cases"
+    shown = top.index if by_row else found.direction.index
+    return {
+        "perturb": found.perturb,
+        "c_max": found.c_max,
+        "per_row": top.to_dict(),
+        "direction": found.direction.loc[shown].to_dict(),
+        "shifts": found.shifts.loc[shown].to_dict("index"),
+        "notes": found.notes,
+    }
+
+
+_RECORDS = {"test_mechanism": _test_record, "influence": _influence_record}

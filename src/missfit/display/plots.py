@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -74,6 +74,34 @@ def profile_plot(
     ax.plot(values, deviances, color=BLUE)
     ax.axhline(level, color=VERMILION, linestyle="--", linewidth=0.8)
     return labelled(ax, label, "Twice the fall in log-likelihood")
+
+
+def index_plot(
+    values: Array,
+    label: Callable[[int], str],
+    x_label: str,
+    y_label: str,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each value against its position, with the five largest in size labelled."""
+    from matplotlib import ticker
+
+    ax = ax or _new_axes(7, 4)
+    ax.axhline(0, color="0.5", linewidth=0.8)
+    ax.plot(values, ".", color=BLUE, markersize=4, rasterized=len(values) > 5_000)
+    largest = np.argsort(-np.abs(values), kind="stable")[:5]
+    ax.vlines(largest, 0, values[largest], color=VERMILION, linewidth=0.8)
+    for k in largest.tolist():
+        ax.annotate(
+            printable(label(k)),
+            (k, values[k]),
+            (3, 2),
+            textcoords="offset points",
+            size=9,
+            parse_math=False,
+        )
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    return labelled(ax, x_label, y_label)
 
 
 def curve_plot(

@@ -6,7 +6,6 @@ likelihood describes. So the larger model is refitted, held to the smaller's ter
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,18 +14,17 @@ from scipy.linalg import null_space
 from missfit.errors import ModelError
 from missfit.inference.fitted import Fitted
 from missfit.inference.hypotheses import Test
-from missfit.inference.profile import restricted
-from missfit.model.bound import BoundEquation, BoundModel
-from missfit.model.derived import Gap
+from missfit.inference.matching import counterpart, live_latent, matched
+from missfit.inference.profile import fall_test, signed_fall
+from missfit.model.bound import BoundModel
 from missfit.model.parameters import Parameters
-from missfit.model.terms import Values
 from missfit.numerics.arrays import Array
 
 
 def likelihood_ratio_test(first: Fitted, second: Fitted) -> Test:
     large, held, df = held_within(first, second)
-    statistic, _ = restricted(large, held, large.theta)
-    return Test.chi_square("Likelihood-ratio test", statistic, df)
+    fall, _ = signed_fall(large, held, large.theta)
+    return fall_test(large, "Likelihood-ratio test", fall, df)
 
 
 def held_within(first: Fitted, second: Fitted) -> tuple[Fitted, Parameters, int]:
@@ -44,8 +42,10 @@ def held_within(first: Fitted, second: Fitted) -> tuple[Fitted, Parameters, int]
             df = large.model.parameters.space.dimension - held.space.dimension
             return large, held, df
     raise ModelError(
-        "Neither model is a special case of the other. Write the larger as the smaller "
-        "plus further terms, or compare aic where both have the same other equations."
+        _why_apart(first.model, second.model)
+        or "Neither model is a special case of the other. Write the larger as the "
+        "smaller plus further terms, or compare aic where both have the same other "
+        "equations."
     )
 
 
@@ -112,44 +112,16 @@ def _check_same_data(first: BoundModel, second: BoundModel) -> None:
 
 
 def _held_to(large: BoundModel, small: BoundModel) -> Parameters | None:
-    """The larger's parameters, held to give the smaller's linear predictors.
+    """The larger's parameters, held to give the smaller's predictors and correlations.
 
     Only the equations that the smaller writes or constrains are compared.
     """
+    if _why_apart(large, small) or (terms := matched(large, small)) is None:
+        return None
     own, other = large.parameters, small.parameters
-    within = {equation.variable: equation for equation in large.equations}
-    values, blocks = _filled(large), []
-    for narrow in small.equations:
-        if (
-            narrow.source.origin != "written"
-            and not other.constrained[narrow.span].any()
-        ):
-            continue
-        wide, sign = within.get(narrow.variable), 1
-        if (
-            wide is None
-            and (lost := narrow.source.gap)
-            and narrow.family.ratio != "hazard ratio"
-        ):
-            # Under a symmetric link, missing(y) and observed(y) differ only in sign.
-            wide, sign = (
-                within.get(Gap.of(lost.variable, lost.cause, not lost.observed)),
-                -1,
-            )
-        if wide is None or (wide.family, wide.family.n_cuts) != (
-            narrow.family,
-            narrow.family.n_cuts,
-        ):
-            return None
-        if not set(narrow.source.term_names) <= set(values):
-            return None
-        for j in range(len(wide.slots)):
-            blocks.append(_predictors(((large, wide), (small, narrow)), j, values))
-            blocks[-1][:, len(own.names) :] *= sign
-    left, right = np.split(np.vstack(blocks), [len(own.names)], axis=1)
-
+    left, right, constant = terms
     outer, inner = own.space.directions(), other.space.directions()
-    gap = right @ other.space.origin - left @ own.space.origin
+    gap = right @ other.space.origin - left @ own.space.origin + constant
     design, targets = left @ outer, np.column_stack([right @ inner, gap])
     mixtures = np.linalg.lstsq(design, targets, rcond=1e-11)[0]
     if np.abs(design @ mixtures - targets).max() > 1e-7 * max(np.abs(gap).max(), 1):
@@ -163,36 +135,20 @@ def _held_to(large: BoundModel, small: BoundModel) -> Parameters | None:
     return replace(own, relations=relations) if relations else None
 
 
-def _filled(model: BoundModel) -> Values:
-    """Any possible values will do to tell whether some terms make up others."""
-    values, rng = model.values.copy(), np.random.default_rng(0)
-    for row, column in zip(values, model.columns, strict=True):
-        if len(column.observed):
-            row[np.isnan(row)] = rng.choice(column.observed, np.isnan(row).sum())
-    return model.named(values)
-
-
-def _predictors(
-    pairs: Sequence[tuple[BoundModel, BoundEquation]], slot: int, values: Values
-) -> Array:
-    """A few rows that give one slot from each model's parameters, side by side."""
-    size = len(next(iter(values.values())))
-    features = np.vstack(
-        [m.features.evaluate(values, size, e.features[slot]) for m, e in pairs]
-    )
-    # A last row of ones carries the first cut point, from which the slot is taken.
-    features = np.vstack([features, np.ones(size)])
-    root = np.linalg.qr(
-        features[:, np.isfinite(features.sum(axis=0))].T, "r"
-    ) / np.sqrt(size)
-    sides, start = [], 0
-    for model, equation in pairs:
-        count, cuts = len(equation.features[slot]), equation.family.n_cuts
-        side = np.zeros((len(root) + max(cuts - 1, 0), len(model.parameters.names)))
-        side[: len(root), equation.places[slot]] = root[:, start : start + count]
-        if cuts:
-            side[: len(root), equation.cuts.start] = -root[:, -1]
-            side[len(root) :, equation.cuts] = np.diff(np.eye(cuts), axis=0)
-        sides.append(side)
-        start += count
-    return np.hstack(sides)
+def _why_apart(first: BoundModel, second: BoundModel) -> str | None:
+    """Where terms might match, and yet the chi-square would be wrong."""
+    own, other = live_latent(first), live_latent(second)
+    for name in sorted({*own, *other}):
+        if own.get(name) != other.get(name):
+            return (
+                f"One fit has no variance in the latent {name!r} where the other has. "
+                "That is on a boundary, so the chi-square does not hold. Use "
+                f"test_latent({name!r}) on the larger fit."
+            )
+    for one, two in ((first, second), (second, first)):
+        for e in (e for e in one.correlated if counterpart(two, e)[0] is None):
+            return (
+                f"Only one fit has the correlated equation for {e.variable!r}. Write "
+                "the same equations in both, or use test_mechanism."
+            )
+    return None

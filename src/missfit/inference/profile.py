@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -11,10 +13,11 @@ import pandas as pd
 
 from missfit.display.plots import profile_plot
 from missfit.display.text import number, printable
-from missfit.errors import NotIdentifiedError
-from missfit.inference.estimate import STEEPEST, Control, estimate
+from missfit.errors import ConvergenceWarning, ModelError, NotIdentifiedError
+from missfit.inference.estimate import STEEPEST, Control, estimate, value_goal
 from missfit.inference.estimates import critical_value
 from missfit.inference.fitted import Fitted
+from missfit.inference.hypotheses import Test
 from missfit.inference.start import nearest_allowed
 from missfit.model.parameters import Parameters
 from missfit.numerics.arrays import Array
@@ -25,12 +28,34 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _STRIDES = 8
+_MARGIN = 1e-3  # how near a correlation comes to its limit
 
 
 def restricted(
     fitted: Fitted, parameters: Parameters, start: Array
 ) -> tuple[float, Array]:
     """The fall in twice the log-likelihood under further constraints, and where."""
+    fall, theta = signed_fall(fitted, parameters, start)
+    return max(fall, 0.0), theta
+
+
+def fall_test(fitted: Fitted, name: str, fall: float, df: int) -> Test:
+    """A rise beyond rounding shows that the fit is no maximum, and has no p-value."""
+    slack = 4 * max(value_goal(fitted.model), fitted.solution.value_error)
+    if fall >= -slack:
+        return Test.chi_square(name, fall, df)
+    warnings.warn(
+        "The restricted fit has the higher likelihood, so the full fit is not the "
+        "maximum. Refit it from other starting values.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+    return Test(fall, df, math.nan, name)
+
+
+def signed_fall(
+    fitted: Fitted, parameters: Parameters, start: Array
+) -> tuple[float, Array]:
     model, top = (
         replace(fitted.model, parameters=parameters),
         fitted.solution.totals.value,
@@ -58,7 +83,7 @@ def restricted(
             f"The refit with {held or 'the constraints'} did not converge. Use "
             "wald_test or conf_int, or simplify the model."
         )
-    return max(2 * (top - value), 0.0), theta
+    return 2 * (top - value), theta
 
 
 class Profile:
@@ -67,7 +92,8 @@ class Profile:
     def __init__(self, fitted: Fitted, position: int, alpha: float) -> None:
         parameters = fitted.model.parameters
         self.name, self._fitted, self._alpha = parameters.names[position], fitted, alpha
-        self._power, self._row = parameters.power[position], parameters.matrix[position]
+        self._position, self._row = position, parameters.matrix[position]
+        self._curved = parameters.power[position] or parameters.is_correlation[position]
         self._centre = self._row @ fitted.theta + parameters.shift[position]
         self.estimate = self._natural(self._centre)
         # How the other parameters follow this one, to first order.
@@ -84,6 +110,12 @@ class Profile:
         if position in fitted.model.hidden_slopes:
             here, pace = fitted.theta[position], self._path[position]
             self._room = {s: (STEEPEST - s * here) / pace for s in (-1, 1)}
+        self._ends = {s: self._natural(s * np.inf) for s in (-1, 1)}
+        if parameters.is_correlation[position]:
+            self._ends = {s: self._edge(s) for s in (-1, 1)}
+            for s, end in self._ends.items():
+                reach = s * (np.arctanh(end - s * _MARGIN) - self._centre)
+                self._room[s] = max(reach / self._unit, 0.0)
         self._found = {0.0: (0.0, fitted.theta)}
         self.lower, self.upper = self.conf_int(alpha)
 
@@ -91,16 +123,16 @@ class Profile:
         """Where twice the log-likelihood has fallen by the chi-square quantile."""
         target = critical_value(self._alpha if alpha is None else alpha, np.inf)
         with numerical_work():
-            steps = [self._crossing(sign * target) for sign in (-1, 1)]
-            low, high = sorted(
-                self._natural(self._centre + s * self._unit) for s in steps
-            )
+            low, high = sorted(self._limit(sign, target) for sign in (-1, 1))
         return low, high
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """The profile on a grid: `value`, `llf`, and `deviance` from the maximum."""
-        reach = [1.25 * min(self._found), 1.25 * max(self._found)]
+        reach = [
+            max(1.25 * min(self._found), -self._room[-1]),
+            min(1.25 * max(self._found), self._room[1]),
+        ]
         steps = np.unique([np.linspace(0, end, 9) for end in reach])
         with numerical_work():
             deviances = {s: self._deviance(s) for s in sorted(steps.tolist(), key=abs)}
@@ -134,7 +166,22 @@ class Profile:
         )
 
     def _natural(self, value: float) -> float:
-        return float(np.exp(self._power * value) if self._power else value)
+        return self._fitted.model.parameters.natural_value(self._position, value)
+
+    def _edge(self, sign: int) -> float:
+        """How far a correlation can go, beside any that are fixed or tied."""
+        model, inside, outside = self._fitted.model, self.estimate, float(sign)
+        if not (model.parameters.constrained & model.parameters.is_correlation).any():
+            return outside
+        while abs(outside - inside) > _MARGIN / 100:
+            middle = (inside + outside) / 2
+            held = model.parameters.holding({self.name: middle})
+            try:
+                nearest_allowed(replace(model, parameters=held), self._fitted.theta)
+                inside = middle
+            except ModelError:
+                outside = middle
+        return outside
 
     def _deviance(self, step: float) -> float:
         if step not in self._found:
@@ -147,26 +194,23 @@ class Profile:
             self._found[step] = restricted(self._fitted, held, start)
         return self._found[step][0]
 
-    def _crossing(self, target: float) -> float:
+    def _limit(self, sign: int, target: float) -> float:
         from scipy.optimize import brentq
 
         def excess(step: float) -> float:
-            return float(np.sqrt(self._deviance(step)) - abs(target))
+            return float(np.sqrt(self._deviance(step)) - target)
 
-        # A positive parameter moves on the log scale, where long strides lose the way.
-        longest = 1.5 / self._unit if self._power else np.inf
-        inside, stride, room = (
-            0.0,
-            1.1 * abs(target),
-            self._room[1 if target > 0 else -1],
-        )
-        for _ in range(_STRIDES * (2 if self._power else 1)):
-            outside = inside + np.copysign(min(stride, longest), target)
+        # On the log or atanh scale, long strides lose the way.
+        longest = 1.5 / self._unit if self._curved else np.inf
+        inside, stride, room = 0.0, 1.1 * target, self._room[sign]
+        for _ in range(_STRIDES * (2 if self._curved else 1)):
+            outside = inside + sign * min(stride, longest)
             if abs(outside) > room:
                 if abs(inside) >= room:
                     break
-                outside = np.copysign(room, target)
+                outside = sign * room
             if excess(outside) >= 0:
-                return float(brentq(excess, inside, outside, xtol=1e-6))
+                step = brentq(excess, inside, outside, xtol=1e-6)
+                return self._natural(self._centre + step * self._unit)
             inside, stride = outside, max(stride, abs(outside))
-        return float(np.copysign(np.inf, target))
+        return self._ends[sign]

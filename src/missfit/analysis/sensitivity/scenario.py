@@ -38,6 +38,7 @@ class Scenario:
             scales,
             notes,
         )
+        self.axes, self.notes = axes, notes
         self._path = Path(binding[0], axes, **job.settings)
 
     def at(self, point: Point, alone: bool = False) -> Result:
