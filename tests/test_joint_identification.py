@@ -354,3 +354,22 @@ def test_a_latent_of_the_wrong_sign_has_no_spread_and_leaves_the_separate_fits()
     assert fit.joint.params["sigma(b)"] < 0.01
     assert fit.llf == pytest.approx(apart[0].llf + apart[1].llf, abs=1e-3)
     np.testing.assert_allclose(fit.bse, apart[0].bse, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "name"), [("beta", "phi(y)"), ("normal", "sigma(y)")]
+)
+def test_an_outcome_that_its_latent_explains_wholly_is_on_a_boundary(family, name):
+    table = covariates(100, "x u e")
+    value = 0.5 * table.x + 0.7 * table.u
+    table["y"] = expit(value) if family == "beta" else value
+    table["z"] = np.digitize(2 * table.u + table.e, [-1, 1])
+    fit = on_boundary(
+        ["y ~ x + offset(b)", "z ~ offset(b)"],
+        table,
+        family={"y": family, "z": "ordinal"},
+        latent="b",
+        control={"max_iterations": 60},
+    )
+
+    assert name in fit.boundary

@@ -1,6 +1,7 @@
 """Joint fits do not depend on how data are written, and refuse bad input by name."""
 
 import re
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -197,21 +198,18 @@ def test_the_reference_part_changes_the_coefficients_and_not_the_fit():
 )
 def test_the_names_of_cells_do_not_matter(labels, tmp_path):
     table, renamed = in_cells(), dict(zip("ns", labels, strict=True))
-    fit, other = (
-        fit_case("cells", table),
-        fit_case("cells", table.assign(c=table.c.map(renamed))),
+    named, options = (
+        table.assign(c=table.c.map(renamed)),
+        {"cells": "c", "per_cell": ["sigma(y)", RHO]},
     )
+    fit, other = heckman(table, **options), heckman(named, **options)
     split = [name.partition("@") for name in fit.joint.params.index]
     names = {"".join(s): f"{s[0]}@{renamed[s[2]]}" for s in split if s[2]}
-    held = fit_case(
-        "cells", table.assign(c=table.c.map(renamed)), fixed={names["y~x@n"]: 0}
-    )
+    held = heckman(named, fixed={names["y~x@n"]: 0}, **options).params
     other.save(tmp_path / "fit.missfit")
 
     assert_same(fit, other, names)
-    assert list(held.params == 0) == [
-        name == f"x@{labels[0]}" for name in held.params.index
-    ]
+    assert list(held.index[held == 0]) == [f"x@{labels[0]}"]
     assert mf.load(tmp_path / "fit.missfit").params.equals(other.params)
     assert set(other.simulate(seed=1).c.dropna()) == set(labels)
 
@@ -303,6 +301,27 @@ def test_a_lone_missing_part_is_known_by_subtraction():
 
     assert_same(mf.fit(WHOLE, table), fit)
     np.testing.assert_allclose(fit.impute(2, seed=1)[0].q, table.q)
+
+
+def test_imputed_percentages_add_to_one_hundred():
+    table = lost_parts().assign(**(100 * lost_parts()[PARTS]))
+    model = mf.Model(WHOLE, family=families.Dirichlet(bounds=(0, 100)))
+    filled = mf.impute(table, model=model, m=2, seed=1)[0][PARTS]
+
+    np.testing.assert_allclose(filled.sum(axis=1, skipna=False), 100)
+    assert (filled > 0).all(axis=None)
+
+
+def test_memory_grows_in_step_with_the_rows():
+    peaks = []
+    for rows in (10_000, 40_000):
+        table = selected(rows)
+        tracemalloc.start()
+        heckman(table)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+
+    assert peaks[1] < 5 * peaks[0]
 
 
 def test_an_unseen_cell_in_new_data_is_named():
