@@ -54,9 +54,9 @@ def partial_correlations(
     rest = matrices - across.swapaxes(1, 2) @ np.linalg.solve(
         across[:, :, list(given)], across
     )
-    spread = np.sqrt(np.diagonal(rest, axis1=1, axis2=2))
-    scaled = rest / spread[:, :, None] / spread[:, None]
-    return np.asarray(scaled[:, list(first)][:, :, list(second)])
+    rows, columns = np.array(first)[:, None], np.array(second)[None]
+    variances = rest[:, rows, rows] * rest[:, columns, columns]
+    return np.asarray(rest[:, rows, columns] / np.sqrt(variances))
 
 
 @dataclass(frozen=True)
