@@ -247,6 +247,10 @@ def test_refusals(table, gappy, tmp_path):
     ):
         with pytest.raises(mf.MissfitError, match=message):
             call()
+    ranges = table.assign(lo=np.floor(table.y).mask(table.index < 40))
+    coarse = mf.fit("interval(lo, hi) ~ z", ranges.assign(hi=ranges.lo + 1))
+    with pytest.raises(mf.ModelError, match="No row has an exact value"):
+        coarse.influence("mechanism")
     gappy["x"] += 1
     with pytest.raises(mf.DataError, match="has changed"):
         fit.influence("mechanism")

@@ -192,6 +192,15 @@ def test_cells_ties_and_fixed_values_set_the_degrees_of_freedom():
             assert test.statistic > 0
 
 
+def test_a_curved_null_is_found_from_a_boundary():
+    with pytest.warns(mf.ConvergenceWarning, match="boundary"):
+        fit = correlated(MIXED, selected(150, 0.9999))
+    test = fit.test_mechanism("latent_ignorability")
+    assert test.null.converged
+    assert test.statistic == twice_the_gap(fit, test.null)
+    assert fit._fitted.failure in test.notes
+
+
 def test_a_binary_outcome_can_stand_for_the_gaps():
     table = selected().assign(works=lambda t: 1.0 * t.y.notna())
     tests = [
@@ -399,6 +408,7 @@ def test_profile_of_a_correlation(rho, rows):
     assert np.isnan(fit.test_mechanism("mar").wald.statistic) == (rho > 0.9)
 
 
+@pytest.mark.filterwarnings("ignore::missfit.errors.ConvergenceWarning")
 def test_a_profile_stops_where_the_matrix_would_be_impossible():
     table = selected(60).assign(u=lambda t: ndtr(t.full) + t.z)
     table["y"] = table.y.where(table.index < 12)

@@ -134,8 +134,8 @@ def _added(job: Job, variable: str | None, reason: str | None) -> list[Perturbat
     if variable is None:
         if not any(gaps.values()):
             raise ModelError(
-                "No variable of the model has a gap, so there is no mechanism to "
-                "perturb. Use influence('cases')."
+                "No outcome or predictor has a gap in the rows fitted, so there is no "
+                "mechanism to perturb. Use influence('cases')."
             )
         response = job.written[0].variable
         own = [n for n in parts_of(response) or [response] if gaps.get(n)]
@@ -150,6 +150,11 @@ def _added(job: Job, variable: str | None, reason: str | None) -> list[Perturbat
             "variable that has, or leave variable= out."
         )
     column = sample.columns[variable]
+    if not column.seen.any():
+        raise ModelError(
+            f"No row has an exact value of {variable!r}, so its chance of being seen "
+            "cannot depend on it. Name another variable, or use influence('cases')."
+        )
     levels: list[str | None] = [None]
     if column.levels is not None and not column.ordered:
         levels = [column.label(code) for code in column.distinct[1:]]

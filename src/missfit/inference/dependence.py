@@ -85,7 +85,8 @@ class Hypothesis:
         selecting = {link.hazard.response for link in links(model)}
         hazards = [k for k, e in members.items() if e.response in selecting]
         outcomes = [k for k in members if hazards and k not in hazards]
-        given = [k for k in outcomes if model.columns[members[k].response].seen.all()]
+        gaps = np.isnan(model.values)
+        given = [k for k in outcomes if not gaps[members[k].response].any()]
         if name == "covariate_dependent":
             given = []
         elif name == "mar" and given != outcomes:

@@ -13,6 +13,8 @@ from missfit.model.latent import loadings
 from missfit.model.terms import Values
 from missfit.numerics.arrays import Array, Index
 
+_SEED = 0x6D61746368
+
 
 def matched(large: BoundModel, small: BoundModel) -> tuple[Array, Array, Array] | None:
     """(A, B, c), for A @ large's theta = B @ small's + c, if their forms agree."""
@@ -83,7 +85,8 @@ def live_latent(model: BoundModel) -> dict[str, set[str]]:
 
 def _filled(model: BoundModel) -> dict[str, Array]:
     """Any possible values will do to tell whether some terms make up others."""
-    values, rng = model.values.copy(), np.random.default_rng(0)
+    # With a common seed, the draws could repeat a column of simulated data.
+    values, rng = model.values.copy(), np.random.default_rng(_SEED)
     live = live_latent(model)
     for k, (row, column) in enumerate(zip(values, model.columns, strict=True)):
         if k in model.latent:

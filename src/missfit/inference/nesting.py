@@ -100,7 +100,7 @@ def _check_same_data(first: BoundModel, second: BoundModel) -> None:
             @ model.weights[rows]
         )
 
-    for name in first.position:
+    for name in (n for n, k in first.position.items() if k not in first.latent):
         if name in second.position and not np.allclose(
             summary(first, name), summary(second, name), rtol=1e-10, atol=0
         ):

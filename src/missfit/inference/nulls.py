@@ -42,8 +42,8 @@ def maximum_under(fitted: Fitted, hypothesis: Hypothesis, **settings: Any) -> Ma
     model, likelihood = replace(fitted.model, parameters=base), fitted.likelihood
     surface = _Surface(replace(hypothesis, model=model, slopes=()))
     # Off any limit, where a partial correlation is infinite.
-    shrunk = np.where(base.is_correlation, 0.9, 1) * fitted.theta
-    theta = nearest_allowed(model, shrunk)
+    shrunk = np.arctanh(0.9 * np.tanh(fitted.theta))
+    theta = nearest_allowed(model, np.where(base.is_correlation, shrunk, fitted.theta))
     for _ in range(6):
         theta = surface.climb(likelihood, theta)
         tangent = surface.tangent(theta)
