@@ -106,20 +106,22 @@ def row_values(fit):
     return np.concatenate([u.values for u in units])[order]
 
 
-def check_derivatives(fit, tolerance=1e-5):
+def check_derivatives(fit):
     """The engine's score and information match differences, in random directions."""
     engine, theta = fit._fitted.likelihood, fit._fitted.theta
     with numerical_work():
+        if fit.model.latent:  # its rule moves with theta, so both must be accurate
+            engine.adapt(theta, 3)
         totals, units = engine.totals(theta, 2), list(engine.units(theta))
         scale = np.sqrt(1 + np.abs(np.diag(totals.information)))
         for step in np.random.default_rng(0).standard_normal((3, len(theta))) / scale:
             up, down = (engine.totals(theta + h * step, 1) for h in (1e-4, -1e-4))
             slope, curve = up.value - down.value, down.gradient - up.gradient
-            assert totals.gradient @ step == pytest.approx(slope / 2e-4, abs=tolerance)
+            assert totals.gradient @ step == pytest.approx(slope / 2e-4, abs=1e-5)
             np.testing.assert_allclose(
                 totals.information @ step / scale,
                 curve / 2e-4 / scale,
-                atol=10 * tolerance,
+                atol=1e-4,
             )
     scores = sum(u.scores.sum(axis=1) for u in units)
     np.testing.assert_allclose(scores, totals.gradient, atol=1e-7)

@@ -16,6 +16,9 @@ FILES = files("missfit.datasets") / "files"
         ("nhanes2", 25, {"age": 0, "bmi": 9, "hyp": 8, "chl": 10}),
         ("pbc", 418, {"hepato": 106, "stage": 6, "log_chol": 134}),
         ("pima_tr2", 300, {"bp": 13, "skin": 98, "bmi": 3}),
+        ("arctic_lake", 39, {"sand": 0, "depth": 0}),
+        ("psid1976", 753, {"lfp": 0, "log_wage": 325, "fulltime": 325}),
+        ("walking", 890, {"YA": 300, "YB": 306}),
     ],
 )
 def test_a_data_set_has_its_published_rows_and_gaps(name, rows, gaps):
@@ -50,5 +53,5 @@ def test_changing_a_loaded_table_leaves_the_next_one_alone():
 
 @pytest.mark.parametrize("call", [datasets.load, datasets.describe])
 def test_an_unknown_name_lists_the_choices(call):
-    with pytest.raises(MissfitError, match=r"'air'.*airquality, boys"):
+    with pytest.raises(MissfitError, match=r"'air'.*airquality, arctic_lake"):
         call("air")

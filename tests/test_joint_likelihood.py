@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from brute import check_maximum, line, linear
 from conftest import with_gaps
@@ -38,13 +39,13 @@ SELECTION = {
 }
 
 
-def check_at(params, chances, model, table, slopes=1e-5, **options):
+def check_at(params, chances, model, table, **options):
     """Held at `params`, the model has these rows' chances, and true derivatives."""
     fit = mf.fit(model, table, fixed=params, **options)
 
     assert fit.nobs == len(table)
     assert fit.llf == pytest.approx(np.log(chances).sum(), abs=1e-4)
-    check_derivatives(fit, slopes)
+    check_derivatives(fit)
 
 
 def column(table, name):
@@ -246,7 +247,7 @@ def test_many_ordinals_match_a_one_factor_integral_within_the_error_reported(siz
         assert error < min(0.02, 4 * float(note.rstrip(".").split()[-1]))
     else:
         assert error < 1e-5
-    check_derivatives(fit, 1e-5 if size == 4 else 1e-3)
+    check_derivatives(fit)
 
 
 def beta_mean(function, a, b):
@@ -417,13 +418,11 @@ def test_missing_parts_with_hazards_and_a_latent_match_stick_breaking():
         "missing(p) ~ p",
         "missing(q) ~ q",
     ]
-    # The score is a quadrature too, and is held to the same accuracy as the value.
     check_at(
         p,
         table.apply(chance, axis=1),
         model,
         table,
-        1e-4,
         family={"z": "ordinal"},
         latent="b",
     )
@@ -493,3 +492,27 @@ def test_a_binary_predictor_with_an_instrument_is_a_treatment_effects_model():
         return np.log(chances).sum()
 
     check_maximum(fit, log_likelihood)
+
+
+@pytest.mark.parametrize("bounds", [(0, 1), (10, 50)])
+def test_nodes_keep_the_mass_of_a_beta_that_rounds_onto_its_bounds(bounds):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(300)
+    mean = expit(1.5 * x)
+    share = np.clip(rng.beta(0.7 * mean, 0.7 * (1 - mean)), 1e-12, 1 - 1e-12)
+    y = bounds[0] + (bounds[1] - bounds[0]) * share
+    table = pd.DataFrame({"x": x, "y": y}).mask(
+        np.outer(rng.random(300) < expit(2 * share - 2), [False, True])
+    )
+    closed, by_nodes = (
+        mf.fit(
+            ["y ~ x", "missing(y) ~ y"],
+            table,
+            family=mf.families.Beta(bounds=bounds),
+            control={"general": general},
+        )
+        for general in (False, True)
+    )
+
+    assert by_nodes.llf == pytest.approx(closed.llf, abs=1e-3)
+    np.testing.assert_allclose(by_nodes.bse, closed.bse, rtol=1e-3)

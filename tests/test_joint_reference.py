@@ -154,7 +154,10 @@ def assert_close(found, expected):
 
 
 def peer(name):
-    return PEERS[name]["values"], pd.read_csv(DATA / PEERS[name]["data"])
+    source = PEERS[name]["data"].removesuffix(".csv")
+    if source in mf.datasets.names():
+        return PEERS[name]["values"], mf.datasets.load(source)
+    return PEERS[name]["values"], pd.read_csv(DATA / f"{source}.csv")
 
 
 @pytest.mark.parametrize("name", ["heckman_psid_ml", "heckprobit_psid_ml"])

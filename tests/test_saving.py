@@ -59,6 +59,11 @@ def survey(seed=1):
     table["cigs__reason"] = "not applicable"
     for name in ("x", "dose", "g", "visits", "k"):
         table[name] = table[name].mask(rng.random(ROWS) < 0.12)
+    table["stage"] = np.digitize(eta + rng.normal(size=ROWS), [-0.5, 0.7])
+    table["capped"] = np.minimum(table["share"], 70)
+    parts = rng.gamma(4 * np.exp([0.4 * x, 0.3 * z, 0 * z]))
+    table[["sand", "silt", "clay"]] = (parts / parts.sum(axis=0)).T
+    table.loc[rng.random(ROWS) < table["sand"] / 2, ["sand", "clay"]] = np.nan
     return table
 
 
@@ -138,6 +143,31 @@ MODELS = {
             "seed": 1,
             "control": {"replicates": 20},
         },
+    ),
+    "correlated": (
+        ["income ~ x + z", "grade ~ z", "observed(income) ~ z + w"],
+        {"correlated": True, "fixed": {"corr(grade,observed(income))": 0}},
+    ),
+    "by cell": (
+        ["y ~ common(z) + x", "stage ~ z"],
+        {
+            "cells": "region",
+            "per_cell": ["sigma(y)", "cut(stage)", "corr"],
+            "correlated": True,
+            "family": {"stage": "ordinal"},
+        },
+    ),
+    "latent": (
+        ["stage ~ x + offset(b)", "event ~ z + offset(b)"],
+        {"latent": "b", "family": "ordinal", "fixed": {"sigma(b)": 0.8}},
+    ),
+    "parts": (
+        ["sand + silt + clay ~ x", "part(silt) ~ z", "missing(sand) ~ sand"],
+        {},
+    ),
+    "point masses": (
+        "capped ~ x + z",
+        {"family": F.Beta(bounds=(0, 70), boundary="inflate")},
     ),
     "mcem": ("event ~ x + z", {"method": "mcem", "seed": 1}),
     "separated": ("event ~ share", {}),

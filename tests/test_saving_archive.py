@@ -208,7 +208,7 @@ def test_foreign_and_newer_files_are_told_apart(path):
     manifest = {"format": "missfit", "version": 1, "record": {}, "tables": {}}
     for name, change, message in [
         ("other.json", {}, "not a file that missfit"),
-        ("missfit.json", {"version": 2}, "format 2.*Upgrade"),
+        ("missfit.json", {"version": 99}, "format 99.*Upgrade"),
         ("missfit.json", {"kind": "os.system"}, "'os.system'.*Upgrade"),
         ("missfit.json", {"kind": "fit"}, "damaged"),
     ]:

@@ -1,7 +1,7 @@
 """Files of every earlier format must open, whole.
 
 Never rewrite those in tests/data/saved. For a new format, run this file as a script:
-it adds a folder, with what each fit said before it was saved.
+it adds a folder of the models that are new, with what each said before it was saved.
 """
 
 import json
@@ -22,6 +22,9 @@ WITH_ROWS = (
     "raked",
     "cells, resampled",
     "causes",
+    "correlated",
+    "latent",
+    "parts",
 )
 
 
@@ -38,7 +41,8 @@ def numbers(fit, new, rows):
 
 
 def test_the_current_format_has_its_files():
-    assert len(list((SAVED / f"v{VERSION}").glob("fit-*.missfit"))) > 20
+    assert list((SAVED / f"v{VERSION}").glob("fit-*.missfit"))
+    assert len(list(SAVED.glob("*/fit-*.missfit"))) > 25
 
 
 @pytest.mark.parametrize(
@@ -81,8 +85,10 @@ if __name__ == "__main__":
     write_archive(folder / "tables.missfit", "tables", {}, tables())
     said = {}
     for name in MODELS:
-        fit, rows = fitted(name), name in WITH_ROWS
         stem = "fit-" + name.replace(",", "").replace(" ", "-")
+        if any(SAVED.glob(f"*/{stem}.missfit")):
+            continue
+        fit, rows = fitted(name), name in WITH_ROWS
         fit.save(folder / f"{stem}.missfit", data=rows)
         said[stem] = numbers(fit, pd.read_csv(folder / "new.csv"), rows)
         said[stem] |= {"names": fit.joint.params.index.tolist(), "notes": fit.notes}

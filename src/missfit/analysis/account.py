@@ -13,6 +13,7 @@ from missfit.inference.expectation import limits_for
 from missfit.inference.fitted import Fitted
 from missfit.inference.weakness import note_on_weakness
 from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.formula import Formula
 from missfit.numerics.arrays import Array
 
 BLOCKS = {
@@ -48,7 +49,7 @@ def describe_equation(equation: BoundEquation) -> str:
     source, formulas = equation.source, equation.formulas
     if source.parts:  # only those that differ from the whole's
         own = [
-            f for f in formulas if f.precision or f.terms is not source.formula.terms
+            f for f in formulas if f.precision or _right(f) != _right(source.formula)
         ]
         formulas = [source.formula] * (len(own) < len(formulas)) + own
     if {"sigma", "phi"} & set(source.per_cell):
@@ -58,6 +59,10 @@ def describe_equation(equation: BoundEquation) -> str:
     if source.formula.cells:
         about.append(f"by {', '.join(f.names[0] for f in source.formula.cells)}")
     return f"{'; '.join(map(str, formulas))}  [{'; '.join(about)}]"
+
+
+def _right(formula: Formula) -> str:
+    return str(formula).removeprefix(formula.left)
 
 
 def other_parameters(model: BoundModel, values: Array) -> list[tuple[str, str]]:

@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from missfit.errors import ModelError
-from missfit.families import Family, Normal
-from missfit.families.categorical import Categories
+from missfit.families import Family
+from missfit.families.correlated import with_error
 from missfit.model.bound import Slot, cut_names
 from missfit.model.correlations import Correlations
 from missfit.model.equation import Equation
@@ -68,7 +68,7 @@ class Drawing:
         known = named[equation.known] if equation.known else None
         try:
             if equation.variable in self._errors:
-                drawn = _with_error(family, eta, cuts, self._errors[equation.variable])
+                drawn = with_error(family, eta, cuts, self._errors[equation.variable])
             else:
                 trials = None if known is None else np.nan_to_num(known)
                 drawn = family.draw(eta, cuts, trials, self._rng)
@@ -104,13 +104,3 @@ class Drawing:
         return np.asarray(
             evaluate([*self.marks.values()], named, self._size).argmax(axis=0)
         )
-
-
-def _with_error(
-    family: Family, eta: Sequence[Array], cuts: Array, error: Array
-) -> Array:
-    if isinstance(family, Normal):
-        return np.asarray(eta[0] + np.exp(-eta[1] / 2) * error)
-    assert isinstance(family, Categories)
-    above = sum(eta[0] + error > cut for cut in (cuts if family.n_cuts else [0.0]))
-    return np.asarray(np.take(family.codes, above))

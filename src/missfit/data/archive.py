@@ -23,7 +23,7 @@ from missfit.data.stored_arrays import Shelf
 from missfit.data.stored_tables import describe_table, table_from
 from missfit.errors import DataError, MissfitError
 
-FORMAT, VERSION = "missfit", 1
+FORMAT, VERSION = "missfit", 2
 _MANIFEST = "missfit.json"
 _NUMBER = "$number"  # JSON has no NaN or infinity
 

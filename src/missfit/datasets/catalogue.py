@@ -24,6 +24,11 @@ SOURCES = {
         "Chambers et al. (1983), by way of the R package datasets",
         "GPL-2 or GPL-3",
     ),
+    "arctic_lake": Source(
+        "Shares of sand, silt and clay in lake sediment, by depth. 39 rows; no gaps.",
+        "Aitchison (2003), by way of the R package DirichletReg",
+        "GPL-2 or later",
+    ),
     "boys": Source(
         "Growth and puberty of Dutch boys. 748 rows; every column but age has gaps.",
         "Fredriks et al. (2000), by way of the R package mice",
@@ -44,6 +49,17 @@ SOURCES = {
         "Diabetes in Pima women. 300 rows; bp, skin and bmi have gaps.",
         "Smith et al. (1988), by way of the R package MASS",
         "GPL-2 or GPL-3",
+    ),
+    "psid1976": Source(
+        "Married women's work and wages. 753 rows; wage, log_wage and fulltime have "
+        "gaps where lfp is 0.",
+        "Mroz (1987), by way of the R package AER",
+        "GPL-2 or GPL-3",
+    ),
+    "walking": Source(
+        "Two ordinal items on walking disability. 890 rows; YA and YB have gaps.",
+        "van Buuren et al. (2005), by way of the R package mice",
+        "GPL-2 or later",
     ),
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit
@@ -23,6 +24,7 @@ from missfit.numerics import beta
 from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.jets import Jet, added, chained, log_total, placed, scaled, up_to
 
+_REACH, _REACH_FROM_ZERO = 20.0, 200.0
 _ENDS = ("zero", "one")
 
 
@@ -119,10 +121,25 @@ class Beta(Bounded):
             outside &= y != self.bounds[k]
         return outside
 
+    @cached_property
+    def reach(self) -> Array:
+        """The logits past which a node is too near a bound to be represented."""
+        return np.array([-_REACH if self.bounds[0] else -_REACH_FROM_ZERO, _REACH])
+
+    @cached_property
+    def tails(self) -> Array:
+        """Two values past `reach`, each of which stands for that whole tail."""
+        return np.asarray(
+            self.bounds[0] + self.width * expit(self.reach + np.sign(self.reach))
+        )
+
     def prepare(self, y: Array, known: Array | None) -> Response:
         ends = (0, 1) if self.boundary == "censor" else self.ends
-        on = {k: y == self.bounds[k] for k in ends}
-        on = {k: cases for k, cases in on.items() if cases.any()}
+        on = {(k, self._eps / self.width): y == self.bounds[k] for k in ends}
+        if not self.ends:
+            widths = expit(-np.abs(self.reach)).tolist()
+            on |= {(k, widths[k]): y == self.tails[k] for k in (0, 1)}
+        on = {key: cases for key, cases in on.items() if cases.any()}
         for cases in on.values():
             y = np.where(cases, sum(self.bounds) / 2, y)
         logs = np.log(self.share(y)), np.log((self.bounds[1] - y) / self.width)
@@ -164,23 +181,23 @@ class Beta(Bounded):
         kernel = beta.log_kernel(a, b, log_y, log_rest, order)
         whole = added(log_gamma_of_phi(eta, 1, order), {(): constant})
         found = added(self.in_slots(kernel, eta, shapes, order), whole)
-        if self.boundary == "inflate":
-            inside = 1.0 - sum(on.values())
+        if self.ends:
+            inside, on_end = 1.0 - sum(on.values()), {k: x for (k, _), x in on.items()}
             odds = [
-                scaled(mass, 1.0 * on.get(k, 0))
+                scaled(mass, 1.0 * on_end.get(k, 0))
                 for k, mass in zip(self.ends, self._odds(eta, order), strict=True)
             ]
             return added(scaled(found, inside), *odds, self._log_inside(eta, order))
         shape = found[()].shape
-        for k, cases in on.items():
+        for (k, within), cases in on.items():
             at = np.broadcast_to(cases, shape)
             slots = [np.broadcast_to(slot, shape)[at] for slot in eta]
-            found = placed(found, self._censored(k, slots, order), at, shape)
+            found = placed(found, self._tail(k, within, slots, order), at, shape)
         return found
 
-    def _censored(self, end: int, eta: Sequence[Array], order: int) -> Jet:
+    def _tail(self, end: int, within: float, eta: Sequence[Array], order: int) -> Jet:
         shapes = self.concentrations(eta)
-        tail = beta.log_cdf(self._eps / self.width, shapes[end], shapes[1 - end], order)
+        tail = beta.log_cdf(within, shapes[end], shapes[1 - end], order)
         swapped = chained(tail, {0: {(end,): 1}, 1: {(1 - end,): 1}})
         return self.in_slots(swapped, eta, shapes, order)
 
@@ -262,4 +279,13 @@ class Beta(Bounded):
 
     def from_line(self, t: Array) -> tuple[Array, Array]:
         log_slope = LINKS["logit"].log_density(t)[0] + np.log(self.width)
-        return self.bounds[0] + self.width * expit(t), log_slope
+        y = self.bounds[0] + self.width * expit(t)
+        # A small shape leaves real mass there. The rest of the line carries it.
+        for past, tail in zip(
+            (self.reach[0] - t, t - self.reach[1]), self.tails, strict=True
+        ):
+            y, log_slope = (
+                np.where(past > 0, tail, y),
+                np.where(past > 0, -past, log_slope),
+            )
+        return y, log_slope

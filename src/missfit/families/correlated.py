@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 
 from missfit.families.base import Derivatives, Family, Response
+from missfit.families.categorical import Categories
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.rectangles.box import EXACT_DIMENSIONS, Expansion, pairs
 from missfit.numerics.rectangles.joint import Joint
@@ -272,3 +273,13 @@ def _in_slots(
 
 def _of_rows(slot: Array, rows: Index) -> Array:
     return slot if slot.shape[-1] == 1 else slot.take(rows, axis=-1)
+
+
+def with_error(
+    family: Family, eta: Sequence[Array], cuts: Array, error: Array
+) -> Array:
+    """A member's response, given its standard normal error."""
+    if not isinstance(family, Categories):
+        return np.asarray(eta[0] + np.exp(-eta[1] / 2) * error)
+    above = sum(eta[0] + error > cut for cut in (cuts if family.n_cuts else [0.0]))
+    return np.asarray(np.take(family.codes, above))

@@ -10,14 +10,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from missfit.families import Flexible
+from missfit.families import Beta, Flexible
 from missfit.imputation.linear import Generator
 from missfit.imputation.tails import reach_of
 from missfit.inference.fitted import Fitted
 from missfit.likelihood import Completions
 from missfit.likelihood.factored.factors import Cases, Factor, groups_of
+from missfit.likelihood.factored.forward import Forward
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
-from missfit.model.bound import BoundEquation
 from missfit.model.selection import closed_shares
 from missfit.numerics.arrays import Array, Index, Mask
 
@@ -62,9 +62,9 @@ class ModelDraws:
             )
         spread, directions = np.linalg.eigh(np.nan_to_num(fitted.covariance))
         self._root = (directions * np.sqrt(np.maximum(spread, 0))) @ directions.T
-        shares = {
-            k for own in closed_shares(model) for k in model.equation_of[own].outcomes
-        }
+        closed = closed_shares(model)
+        shares = {k for own in closed for k in model.equation_of[own].outcomes}
+        limited = self._limits.keys() & {e.response for e in model.correlated}
         self._continuous = [
             k for k in self.variables if k not in shares and self._is_continuous(k)
         ]
@@ -76,7 +76,8 @@ class ModelDraws:
                 keep=[
                     e.response
                     for e in self._equations
-                    if e.bounds or (e.response in grouped and not e.source.gap)
+                    # Such a gap cannot simply be drawn again until it is in range.
+                    if e.bounds or e.response in closed or e.response in limited
                 ],
             )
             self._likelihood.adapt(fitted.theta, 0)
@@ -161,25 +162,12 @@ class ModelDraws:
         family, found = self._model.equation_of[variable].family, np.zeros(len(x), bool)
         if isinstance(family, Flexible):
             found[family.map.atoms_among(x)[0]] = True
-        return found
-
-    def _features(self, values: Array) -> tuple[Array, Array]:
-        model = self._model
-        filled = np.where(np.isnan(values), model.fillers[:, None], values)
-        return filled, model.features.evaluate(model.named(filled), values.shape[1])
+        return np.isin(x, family.tails) if isinstance(family, Beta) else found
 
     def _log_density(self, values: Array, theta: Array) -> Array:
         """Of the equations that a continuous gap enters; NaN where it is undefined."""
-        filled, features = self._features(values)
-        total = np.zeros(values.shape[1])
-        cases = Cases(
-            features,
-            filled,
-            slice(None),
-            ~np.isnan(values),
-            np.full(len(total), 0.5),
-            2,
-        )
+        cases, total = Cases.whole(self._model, values), np.zeros(values.shape[1])
+        filled = cases.values
         for factor in (*self._factors, *self._groups):
             if not {*factor.responses, *factor.parents.tolist()}.isdisjoint(
                 self._continuous
@@ -197,26 +185,15 @@ class ModelDraws:
 
     def _forward(self, values: Array, theta: Array, rng: Generator) -> Array:
         """Draw the gaps that nothing observed depends on, from their own equations."""
+        forward = Forward(self._model, theta, values, rng)
         for e in (e for e in self._equations if e.response in self.variables):
             left = np.flatnonzero(np.isnan(values[e.response]))
             for _ in range(200):
                 if not len(left):
                     break
-                values[e.response, left] = self._from(e, values[:, left], theta, rng)
+                forward.draw(e, left)
                 left = left[~self._within(values[:, left], left, [e.response])]
         return values
-
-    def _from(
-        self, e: BoundEquation, values: Array, theta: Array, rng: Generator
-    ) -> Array:
-        filled, features = self._features(values)
-        pairs = zip(e.designs(features), e.places, strict=True)
-        eta = np.broadcast_arrays(
-            *(design.dot(theta[place]) for design, place in pairs)
-        )
-        known = None if e.known is None else filled[e.known]
-        cuts = theta[e.cuts][e.cut_index(features)]
-        return e.centre + e.scale * e.family.draw(eta, cuts, known, rng)
 
     def _within(
         self, values: Array, rows: Index, only: list[int] | None = None

@@ -12,6 +12,7 @@ from missfit.errors import NotIdentifiedError
 from missfit.inference.estimate import Solution
 from missfit.likelihood.factored.factors import groups_of
 from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.latent import latent_spreads
 from missfit.numerics.arrays import Array, Mask
 
 # A linear predictor whose standard error is this large is on its way to infinity.
@@ -22,6 +23,7 @@ _STEP_LIKE = 25.0  # in log odds for each standard deviation
 # The least share of the complete-data information that must remain, in any direction.
 _LEAST_OBSERVED = 1e-6
 _WEAKLY_OBSERVED = 0.005
+_VANISHING = 0.015  # a latent deviation, beside its scale, that is as good as 0
 _NEAR_LIMIT = 0.05  # the least eigenvalue of a correlation matrix
 _VAGUE_ERROR = 10.0  # of the atanh of a correlation
 
@@ -39,10 +41,15 @@ class Curvature:
 def examine(model: BoundModel, solution: Solution) -> Curvature:
     parameters, totals = model.parameters, solution.totals
     size, notes, failure = len(solution.theta), [], None
-    unknown = parameters.space.at_limit(solution.theta)
-    notes += [_limit_note(e, unknown) for e in model.equations if unknown[e.span].any()]
+    spreads = latent_spreads(model, solution.theta)
+    unknown = parameters.space.at_limit(solution.theta) | (spreads < _VANISHING)
+    notes += [
+        _limit_note(model, e, unknown) for e in model.equations if unknown[e.span].any()
+    ]
     held: list[Array] = [np.eye(size)[:, unknown]]
     steep = _steep_slopes(model, solution)
+    # The analysis rests on these, so a coefficient at infinity in them voids it.
+    central = [e.response for e in (model.equations[0], *model.correlated)]
     for equation in model.equations:
         idle = _idle_causes(model, equation, solution)
         directions = np.hstack(
@@ -66,7 +73,7 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
         names = _names(model, affected, equation)
         if affected[model.hidden_slopes].any():
             steep[model.hidden_slopes] |= affected[model.hidden_slopes]
-        elif affected.any() and equation is model.equations[0]:
+        elif affected.any() and equation.response in central:
             failure = (
                 f"Separation: {names} can predict {equation.variable!r} perfectly, so "
                 "the estimates run to infinity. Merge levels, or drop the term."
@@ -79,6 +86,7 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
             )
     extreme = _extreme_correlations(model, solution)
     if steep.any() or extreme.any():
+        separation = failure
         first = parameters.names[int((steep if steep.any() else extreme).argmax())]
         failure = (
             f"The fit is on a boundary: the slope {_names(model, steep)} runs to "
@@ -86,11 +94,13 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
             f"errors do not hold there, and are not given. Use profile({first!r}), or "
             "set the slope with mf.sensitivity."
         )
-        if not steep.any():
+        if separation and not steep.any():
+            failure = separation
+        elif not steep.any():
             failure = (
-                f"The fit is on a boundary: {_names(model, extreme)} reach their "
-                "limit, where one error determines another. The answer then rests on "
-                "the normal distribution alone, and Wald errors are not given. Use "
+                f"The fit is on a boundary, at the limit of {_names(model, extreme)}, "
+                "where one error determines another. The answer then rests on the "
+                "normal distribution alone, and Wald errors are not given. Use "
                 f"profile({first!r}), or set the correlation with fixed= or "
                 "mf.sensitivity."
             )
@@ -108,7 +118,11 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     boundary = unknown
     basis = parameters.space.directions(np.hstack(held))
     observed = basis.T @ totals.information @ basis
-    complete = basis.T @ _yardstick(model, totals.complete) @ basis
+    # Near 0, a latent variance is judged on its own scale, not that of its logarithm.
+    units = np.minimum(spreads, 1) ** 2
+    complete = (
+        basis.T @ (_yardstick(model, totals.complete) * np.outer(units, units)) @ basis
+    )
     root, indefinite = dpotrf(complete, lower=True, clean=True)
     whiten = np.linalg.inv(root) if len(root) and not indefinite else np.eye(len(root))
     relative = whiten @ observed @ whiten.T
@@ -169,10 +183,10 @@ def _only_hazards(model: BoundModel, directions: Array) -> bool:
     """Whether a grid's slope has merged two causes, which harms nothing else."""
     moving = _involved(model, directions)
     flat = [e.source for e in model.equations if moving[e.span].any()]
-    return all(any(hazard.held for hazard in e.hazards) for e in flat)
+    return bool(flat) and all(any(h.held for h in e.hazards) for e in flat)
 
 
-def _limit_note(equation: BoundEquation, at_limit: Mask) -> str:
+def _limit_note(model: BoundModel, equation: BoundEquation, at_limit: Mask) -> str:
     if equation.source.origin == "latent":
         return (
             f"sigma({equation.variable}) is on the boundary, at 0: the data show no "
@@ -183,6 +197,13 @@ def _limit_note(equation: BoundEquation, at_limit: Mask) -> str:
         equation.family.shapes, equation.places[len(equation.means) :], strict=True
     )
     shape = next(shape for shape, place in shapes if at_limit[place].any())
+    if shape.at_limit is None and model.coefficients_on(equation, model.latent):
+        return (
+            f"{shape.name}({equation.variable}) is on the boundary: the best fit "
+            f"leaves {equation.variable!r} next to no error but the latent variable. "
+            "It is held there, and the other standard errors take it as known. If that "
+            "is not plausible, set it with fixed=."
+        )
     if shape.at_limit is None:
         raise NotIdentifiedError(
             f"The predictors of {equation.variable!r} fit it exactly in the rows that "

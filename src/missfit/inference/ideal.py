@@ -7,9 +7,12 @@ import numpy as np
 from missfit.inference.estimate import Solution
 from missfit.likelihood import Completions
 from missfit.likelihood.factored.factors import groups_of
+from missfit.likelihood.factored.forward import Forward
 from missfit.likelihood.factored.likelihood import FactoredLikelihood, row_keys
 from missfit.model.bound import BoundModel
+from missfit.model.selection import closed_shares
 from missfit.numerics.arrays import Array, Index
+from missfit.numerics.streams import stream
 
 _ROWS, _DRAWS = 1_000, 8_000  # that stand for all the incomplete rows
 
@@ -50,10 +53,15 @@ def _by_drawing(model: BoundModel, solution: Solution) -> Array:
         return likelihood.totals(theta, 2).information
 
     lacking = Completions(model.values[:, some], weights)
-    sampler = FactoredLikelihood(model, lacking, keep=keep)
+    sampler = FactoredLikelihood(model, lacking, keep=closed_shares(model))
     sampler.adapt(theta, -1)
-    copies = np.arange(len(some)).repeat(_DRAWS // len(some))
-    filled = sampler.sampled(theta, copies, np.random.default_rng(0))
+    draws = _DRAWS * 100 // max(len(theta), 100)
+    copies, rng = np.arange(len(some)).repeat(max(draws // len(some), 1)), stream(0)
+    filled = sampler.sampled(theta, copies, rng)
+    forward = Forward(model, theta, filled, rng)
+    for e in (model.equations[k] for k in model.order):
+        if not e.source.gap and (left := np.isnan(filled[e.response])).any():
+            forward.draw(e, np.flatnonzero(left))
     filled[model.latent] = np.nan
     for k, absent in model.inapplicable.items():
         filled[k, absent[some][copies]] = np.nan

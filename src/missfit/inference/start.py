@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from missfit.errors import ModelError
 from missfit.families.regression import Regression, fit_regressions
+from missfit.likelihood.factored.factors import Cases, Factor
 from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.selection import links
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.gaussian import pairwise_moments
 from missfit.numerics.optimise import maximise
@@ -39,7 +42,37 @@ def starting_values(model: BoundModel, rows: Index | None = None) -> Array:
     if regressions:
         ridge = np.full(len(theta), _RIDGE)
         theta = fit_regressions(regressions, theta, parameters.space, ridge, 1.0).theta
+    if model.correlations:
+        theta = _with_correlations(model, theta)
     return _with_latent(model, theta) if model.latent else theta
+
+
+def _with_correlations(model: BoundModel, theta: Array) -> Array:
+    """From the separate fits' residuals. One that says nothing of a pair gives 0."""
+    correlations, residuals, attenuation = model.correlations, [], []
+    assert correlations is not None
+    cases = Cases(np.nan_to_num(model.observed_features), model.values, slice(None))
+    for e in model.correlated:
+        seen = np.flatnonzero(~np.isnan(model.values[e.response]))
+        own = np.full(len(model.weights), np.nan)
+        regression = Factor(model, [e]).regression(replace(cases, where=seen))
+        own[seen] = regression.derivatives(theta, 1).first[0]
+        residuals.append(own)
+        # A category's score is its error's mean, which varies less than the error.
+        attenuation.append(np.nanstd(own) if e.family.categorical else 1.0)
+    covariance = pairwise_moments(np.array(residuals), model.weights)[1]
+    spread = np.sqrt(np.diag(covariance)) * attenuation
+    matrix = np.clip(np.nan_to_num(covariance / np.outer(spread, spread)), -0.95, 0.95)
+    lefts = [e.response for e in model.correlated]
+    for link in (link for link in links(model) if link.own):
+        a, b = lefts.index(link.outcome.response), lefts.index(link.hazard.response)
+        matrix[a, b] = matrix[b, a] = 0
+    np.fill_diagonal(matrix, 1)
+    shrink = min(1.0, 0.95 / max(1 - np.linalg.eigvalsh(matrix)[0], 1e-9))
+    theta = theta.copy()
+    for (a, b), place in zip(correlations.pairs, correlations.places, strict=True):
+        theta[place] = np.arctanh(shrink * matrix[a, b])
+    return nearest_allowed(model, theta)
 
 
 def _with_latent(model: BoundModel, theta: Array) -> Array:
@@ -75,7 +108,7 @@ def nearest_allowed(model: BoundModel, theta: Array) -> Array:
 def _positive_definite(model: BoundModel, theta: Array) -> Array:
     """With the free correlations moved, if need be, until they can occur together."""
     correlations = model.correlations
-    if correlations is None or correlations.room(theta) > 0:
+    if correlations is None or correlations.room(theta) > 1e-9:
         return theta
     space = model.parameters.freeing(model.parameters.is_correlation, theta).space
     for _ in range(40):

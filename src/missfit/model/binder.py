@@ -23,6 +23,7 @@ from missfit.model.derived import parts_of
 from missfit.model.equation import Equation
 from missfit.model.expression import column_expression, squeezed
 from missfit.model.features import Cells, FeatureSet
+from missfit.model.latent import with_precision_limited
 from missfit.model.layout import lay_out
 from missfit.model.sample import Sample
 from missfit.model.shares import check_shares_untied, with_shares_fixed
@@ -122,6 +123,12 @@ class Binder:
                 y = self._values[equation.response]
                 equation = with_chosen_skew(
                     equation, self._observed, y, self._sample.counts
+                )
+            if self._sample.latent:
+                items, latent = self._features.items, self._sample.latent.keys()
+                unseen = np.array([not latent.isdisjoint(f.variables) for f in items])
+                equation = with_precision_limited(
+                    equation, self._observed, self._values, unseen
                 )
             equations.append(equation)
         centres = {e.response: e.centre for e in equations if e.family.standardised}

@@ -9,7 +9,7 @@ import numpy as np
 
 from missfit.data.sentinels import suspicions
 from missfit.data.table import Column
-from missfit.errors import ModelError
+from missfit.errors import LimitError, ModelError
 from missfit.model import checks, identification, latent, rows, selection
 from missfit.model.binder import Binder
 from missfit.model.bound import BoundModel
@@ -28,6 +28,7 @@ from missfit.model.expression import Derived, squeezed
 from missfit.model.formula import Term
 from missfit.model.sample import Sample
 from missfit.model.spec import Model
+from missfit.model.terms import MAX_CELLS
 from missfit.numerics.arrays import Mask
 from missfit.numerics.rank import dependent_sets
 
@@ -57,6 +58,13 @@ def bind(
 
     rough = _with_stand_ins(sample)
     checks.check_columns(rough, mentioned)
+    for column in (rough.columns[name] for name in model.cells):
+        if not column.has_at_most(min(MAX_CELLS, max(len(column.observed) // 2, 2))):
+            raise LimitError(
+                f"{column.name!r} has {len(column.distinct)} different values, and "
+                f"cells= needs a category with at most {MAX_CELLS}. Group them, or "
+                "write it as a term."
+            )
     # An auxiliary stays one when a missingness equation uses it.
     own = {name for e in written if not e.gap for name in e.variables}
     analysed = [n for n in mentioned if n in own or n not in model.auxiliary]
@@ -100,7 +108,7 @@ def bind(
     identification.check(bound, model.per_cell)
     return replace(
         bound,
-        verdicts=selection.with_correlations(bound, mechanisms.verdicts),
+        verdicts=selection.judged(bound, mechanisms.verdicts),
         inapplicable={
             bound.position[n]: own
             for n, own in inapplicable.items()

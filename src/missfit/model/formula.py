@@ -307,6 +307,6 @@ def _as_whole(left: Expression, text: str) -> Expression:
     names = [n.id for n in (node, *parts) if isinstance(n, ast.Name)]
     if len(names) <= max(len(parts), 1) or any(isinstance(n, Derived) for n in names):
         return left
-    if len(set(names)) < len(names):
-        raise ModelError(f"The left side of {text!r} lists a part twice. Keep one.")
+    for name in (name for name in names if names.count(name) > 1):
+        raise ModelError(f"The left side of {text!r} lists {name!r} twice. Keep one.")
     return column_expression(Composition.of(names))

@@ -10,6 +10,7 @@ from missfit.errors import LimitError, ModelError, NotIdentifiedError
 from missfit.families import Beta, Binomial
 from missfit.families.selected import MAX_SELECTED_PARTS
 from missfit.model.bound import BoundEquation, BoundModel
+from missfit.model.correlations import Correlations
 from missfit.model.expression import squeezed, suggestion
 from missfit.model.parameters import spellings
 from missfit.model.sample import Sample
@@ -38,7 +39,8 @@ def check(model: BoundModel, per_cell: Sequence[str]) -> None:
             isinstance(equation.family, Beta) and len(equation.family.shapes) > 1
         ):
             _check_shares(model, equation, closed.get(equation.response, []))
-    _check_seen_together(model)
+    if model.correlations:
+        _check_correlations(model, model.correlations)
 
 
 def _check_per_cell(model: BoundModel, per_cell: Sequence[str]) -> None:
@@ -124,20 +126,35 @@ def _check_shares(
         )
 
 
-def _check_seen_together(model: BoundModel) -> None:
-    if model.correlations is None:
-        return
-    correlations, members = model.correlations, model.correlated
+def _check_correlations(model: BoundModel, correlations: Correlations) -> None:
+    members, parameters = model.correlated, model.parameters
+    rows = model.count(
+        np.any([model.columns[e.response].seen for e in members], axis=0)
+    )
+    widest = max(len(np.flatnonzero(~parameters.held[e.places[0]])) for e in members)
+    if rows < widest + len(members) + 1:
+        raise NotIdentifiedError(
+            f"The model has {parameters.space.dimension} parameters in {len(members)} "
+            f"correlated equations, and only {rows} rows. Drop terms or equations, or "
+            "add rows."
+        )
+    tied = {parameters.position(name) for group in parameters.equal for name in group}
     for (a, b), place in zip(correlations.pairs, correlations.places, strict=True):
         first, second = (model.columns[members[k].response] for k in (a, b))
-        if (
-            not (first.seen & second.seen).any()
-            and not model.parameters.held[place].all()
-        ):
-            raise NotIdentifiedError(
-                f"{first.name!r} and {second.name!r} are never observed in the same "
-                f"row ({model.count(first.seen)} and {model.count(second.seen)} rows "
-                "each), so the data cannot determine their correlation. Drop one of "
-                "them, or set it, as in "
-                f"fixed={{{model.parameters.names[place.start]!r}: 0}}."
-            )
+        within = np.ones((1, len(model.rows)), dtype=bool)
+        if model.cells and place.stop - place.start > 1:
+            within = model.observed_features[model.cells.features] > 0
+        for k, own in enumerate(within, place.start):
+            if not (
+                (first.seen & second.seen & own).any()
+                or parameters.held[k]
+                or k in tied
+            ):
+                name = parameters.names[k]
+                raise NotIdentifiedError(
+                    f"{first.name!r} and {second.name!r} are never observed in the "
+                    f"same row ({model.count(first.seen & own)} and "
+                    f"{model.count(second.seen & own)} rows each), so the data cannot "
+                    f"determine {name}. Drop one of them, or set it, as in "
+                    f"fixed={{{name!r}: 0}}."
+                )

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from missfit.families import Normal
-from missfit.model.bound import BoundModel
+from missfit.families.regression import fit_regressions
+from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.equation import Equation
 from missfit.model.sample import Sample
 from missfit.model.spec import Model
-from missfit.numerics.arrays import Array
+from missfit.numerics.arrays import Array, Mask
+from missfit.numerics.optimise import Space
+
+_WHOLLY = float(np.log(1e3))  # times the precision that the outcome has on its own
 
 
 def _with_offset(name: str, equations: Sequence[Equation]) -> list[Equation]:
@@ -63,6 +70,47 @@ def normalised(
         for name in free
     ]
     return {f"sigma({name})": 1.0 for name in free}
+
+
+def with_precision_limited(
+    equation: BoundEquation, features: Array, values: Array, unseen: Mask
+) -> BoundEquation:
+    """With a limit at which a latent variable is taken to be the outcome's whole error.
+
+    `unseen` marks the features that involve one.
+    """
+    j = len(equation.means)
+    slot = equation.slots[j] if equation.family.shapes else None
+    if slot is None or not (slot.power and unseen[equation.mean_features].any()):
+        return equation
+    rows = np.flatnonzero(~np.isnan(values[equation.response]))
+    if len(slot.coefficients) > 1 or not len(rows):
+        return equation
+    y = values[equation.shown][..., rows]
+    known = None if equation.known is None else values[equation.known, rows]
+    regression = equation.regression(
+        np.nan_to_num(features) * ~unseen[:, None], y, known, rows
+    )
+    start = np.zeros(equation.span.stop)
+    start[equation.span] = equation.null_start(y, known)
+    ridge, space = np.full(len(start), 1e-3), Space.free(len(start))
+    alone = fit_regressions(
+        [(regression, np.ones(len(rows)))], start, space, ridge, 0.1
+    )
+    limit = min(alone.theta[equation.places[j].start] + _WHOLLY, slot.limit)
+    slots = [replace(s, limit=float(limit)) if s is slot else s for s in equation.slots]
+    return replace(equation, slots=slots)
+
+
+def latent_spreads(model: BoundModel, theta: Array) -> Array:
+    """By parameter: a free sigma(b) over its scale, and otherwise 1."""
+    parameters, found = model.parameters, np.ones(len(theta))
+    for e in (model.equation_of[k] for k in model.latent):
+        own = [
+            k for k in range(e.places[1].start, e.span.stop) if not parameters.held[k]
+        ]
+        found[own] = parameters.natural(theta)[0][own] / e.scale
+    return found
 
 
 def loadings(model: BoundModel, variable: int) -> list[int]:

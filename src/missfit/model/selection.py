@@ -50,19 +50,32 @@ def links(model: BoundModel) -> list[Link]:
     return found
 
 
-def with_correlations(model: BoundModel, verdicts: Sequence[Verdict]) -> list[Verdict]:
-    """A cause is not at random if its error is correlated with a missing outcome's."""
+def judged(model: BoundModel, verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Allowing for slopes fixed at 0, and errors correlated with an outcome's."""
     parameters, found = model.parameters, list(verdicts)
     zero = parameters.held & (np.abs(parameters.space.origin) < 1e-12)
+    nought = {
+        parameters.position(name) for name, x in parameters.fixed.items() if not x
+    }
     active = [link for link in links(model) if not zero[link.positions].all()]
     for k, verdict in enumerate(found):
-        own = [
-            link
-            for link in active
-            if (gap := link.hazard.source.gap)
-            and sources(gap.variable) == sources(verdict.variable)
-            and (gap.cause or ANY) == verdict.cause
-        ]
+
+        def is_its(hazard: BoundEquation, verdict: Verdict = verdict) -> bool:
+            gap = hazard.source.gap
+            return bool(
+                gap
+                and (sources(gap.variable), gap.cause or ANY)
+                == (sources(verdict.variable), verdict.cause)
+            )
+
+        for hazard in filter(is_its, model.equations):
+            slopes = model.coefficients_on(hazard, model.hidden_from(hazard))
+            if slopes and nought.issuperset(slopes):
+                why = "Its slopes on values that may be missing are fixed at 0."
+                found[k] = verdict = replace(
+                    verdict, mechanism="MAR", ignorable=True, why=why
+                )
+        own = [link for link in active if is_its(link.hazard)]
         if hidden := [link.outcome.variable for link in own if link.hidden]:
             why = (
                 f"Its error is correlated with that of {listed(hidden)}, which some "

@@ -119,6 +119,11 @@ def cell_factors(model: Model) -> Term:
 
 def _in_cells(model: Model, equations: Sequence[Equation]) -> list[Equation]:
     cells = cell_factors(model)
+    if (name := equations[0].variable) in model.cells and len(equations) == 1:
+        raise ModelError(
+            f"{name!r} is the only outcome, so it cannot be in cells= too. Name a "
+            "category there."
+        )
     # These come before the cells, or describe their gaps, so cannot differ by them.
     before = {n for e in equations if e.variable in model.cells for n in e.predictors}
     before |= set(model.cells)
@@ -136,6 +141,14 @@ def _in_cells(model: Model, equations: Sequence[Equation]) -> list[Equation]:
 
 
 def _by_cell(model: Model, equation: Equation, cells: Term) -> Equation:
+    terms = (term for formula in equation.formulas for term in formula.terms)
+    for name in (
+        t[0].names[0] for t in terms if len(t) == 1 and t[0].names[0] in model.cells
+    ):
+        raise ModelError(
+            f"{name!r} is in cells=, which already gives each of its levels an "
+            f"intercept. Remove it from the equation for {equation.formula.left}."
+        )
     asked = set(map(squeezed, model.per_cell))
     names = (equation.variable, *parts_of(equation.variable))
     own = [

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import ndtri
 
-from missfit.families import Family, Flexible
+from missfit.families import Beta, Family, Flexible
 from missfit.families.counts import Count
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.numerics.arrays import Array, Index
@@ -96,6 +96,11 @@ class SmoothAxis:
                     ]
         breaks = self.to_line(np.array(known))
         self._breaks = breaks[np.abs(breaks) < _EDGES[2]]
+        if isinstance(family, Beta):
+            ends = (
+                np.add.outer(family.reach, [-30, -4, 0, 4, 30]).ravel() - self._centre
+            ) / self._scale
+            self._breaks = np.append(self._breaks, ends[np.abs(ends) < _EDGES[3]])
 
     @property
     def atoms(self) -> Array:

@@ -34,6 +34,14 @@ class Cases:
     level: int = 0
     bounds: Array | None = None
 
+    @staticmethod
+    def whole(model: BoundModel, values: Array) -> Cases:
+        """Of rows as they stand, with NaN in any gaps."""
+        present, size = ~np.isnan(values), values.shape[1]
+        filled = np.where(present, values, model.fillers[:, None])
+        features = model.features.evaluate(model.named(filled), size)
+        return Cases(features, filled, slice(None), present, np.full(size, 0.5), 2)
+
     def of(self, variable: int | list[int]) -> Array:
         return self.values[variable][..., self.where]
 

@@ -7,6 +7,7 @@ the chance of what its hazards show.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtr
@@ -15,35 +16,26 @@ from missfit.families import Beta, Dirichlet
 from missfit.likelihood import Completions
 from missfit.likelihood.factored.factors import Cases, Factor
 from missfit.numerics.arrays import Array, Index
+from missfit.numerics.rejection import accepted
 from missfit.numerics.rules import CURVED_RUNGS, log_sum, standard_rule
-
-_ROUNDS, _MOST_CANDIDATES = 10, 200_000
 
 
 def draw_shares(
     groups: Sequence[Factor], theta: Array, values: Array, rng: np.random.Generator
 ) -> None:
-    """In place, by rejection. A row that accepts none takes a candidate by weight."""
-    for group in groups:
+    """In place, by rejection."""
+
+    def propose(group: Factor, gaps: Index, rows: Index) -> tuple[Array, Array]:
         outcomes = group.members[0].outcomes
-        left = np.flatnonzero(np.isnan(values[outcomes]).any(axis=0))
-        given, best = values.copy(), np.full(values.shape[1], -np.inf)
-        for turn in range(_ROUNDS):
-            if not len(left):
-                break
-            copies = max(min(2**turn, _MOST_CANDIDATES // len(left)), 1)
-            uniforms = rng.random((max(len(outcomes) - 1, 1), copies * len(left)))
-            found, chances = _proposed(
-                group, theta, given[:, np.tile(left, copies)], uniforms
-            )
-            chances = chances.reshape(copies, -1)
-            accepted = np.log(rng.random(chances.shape)) <= chances
-            merit = np.where(accepted, np.inf, chances + rng.gumbel(size=chances.shape))
-            chosen = merit.argmax(axis=0) * len(left) + np.arange(len(left))
-            better = merit.max(axis=0) >= best[left]
-            values[np.ix_(outcomes, left[better])] = found[outcomes][:, chosen[better]]
-            best[left] = np.maximum(best[left], merit.max(axis=0))
-            left = left[~accepted.any(axis=0)]
+        uniforms = rng.random((max(len(outcomes) - 1, 1), len(rows)))
+        found, chances = _proposed(group, theta, values[:, gaps[rows]], uniforms)
+        return found[own], chances
+
+    for group in groups:
+        own = np.array([group.responses[0], *group.members[0].parts])
+        gaps = np.flatnonzero(np.isnan(values[own]).any(axis=0))
+        shape = len(own), len(gaps)
+        values[np.ix_(own, gaps)] = accepted(partial(propose, group, gaps), shape, rng)
 
 
 def spread_shares(
@@ -92,16 +84,12 @@ def _proposed(
     model, (equation, *hazards) = group.model, group.members
     assert isinstance(equation.family, Beta | Dirichlet)
 
-    def cases() -> Cases:
-        filled = np.where(np.isnan(values), model.fillers[:, None], values)
-        features = model.features.evaluate(model.named(filled), values.shape[1])
-        return Cases(features, filled, slice(None))
-
-    pairs = zip(equation.designs(cases().features), equation.places, strict=True)
+    designs = equation.designs(Cases.whole(model, values).features)
+    pairs = zip(designs, equation.places, strict=True)
     eta = [design.dot(theta[place]) for design, place in pairs]
     own = equation.family.completed(values[equation.outcomes], eta, uniforms)
     values[equation.outcomes], values[equation.response] = own, own.max(axis=0)
-    chances, completed = np.zeros(values.shape[1]), cases()
+    chances, completed = np.zeros(values.shape[1]), Cases.whole(model, values)
     for hazard in hazards:
         found = (
             Factor(model, [hazard]).regression(completed).derivatives(theta, 0).value
