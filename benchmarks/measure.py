@@ -41,8 +41,14 @@ def prepare(job: str, path: str, formula: str = "", family: str = "") -> Job:
         from peers import bfgs
 
         return lambda: settled(bfgs.fit(table))
-    from missfit import fit, impute, sensitivity
+    if job in ("bfgs-probit", "bfgs-bounded"):
+        from peers import joint
 
+        return lambda: settled(getattr(joint, job.removeprefix("bfgs-"))(table))
+    from missfit import Model, fit, impute, sensitivity
+
+    if own := workloads.JOINT.get(job):
+        return lambda: settled(fit(Model(own.equations, **own.options), table)).joint
     if job == "impute":
         counts = {"m": workloads.IMPUTATIONS, "iterations": workloads.ITERATIONS}
         return lambda: [len(own) for own in settled(impute(table, **counts, seed=1))]

@@ -28,6 +28,7 @@ NAMES = (
     "compatible",
     "selection",
     "sensitivity",
+    *workloads.JOINT,
     "read",
     "import",
 )
@@ -51,6 +52,7 @@ COLUMNS = (
     "Peer / missfit",
     "Goal",
     "Largest difference, SE",
+    "Largest difference of SEs, %",
     "Error in correlations",
 )
 
@@ -85,6 +87,7 @@ class Comparison:
             _figure(peer_seconds and peer_seconds / self.ours.seconds),
             _figure(self.goal),
             _figure(self.largest_difference()),
+            _figure(self.largest_difference_of_errors()),
             ", ".join(map(_figure, self.errors)),
         ]
 
@@ -97,6 +100,12 @@ class Comparison:
             abs(estimate - theirs[_spelling(term)]) / self.ours.bse[term]
             for term, estimate in self.ours.params.items()
         )
+
+    def largest_difference_of_errors(self) -> float | None:
+        if not (self.peer and self.peer.bse):
+            return None
+        ratios = (self.peer.bse[term] / x for term, x in self.ours.bse.items())
+        return 100 * max(abs(ratio - 1) for ratio in ratios)
 
 
 def _spelling(term: str) -> str:
@@ -233,6 +242,29 @@ def compare_causes(name: str, folder: Path, options: argparse.Namespace) -> Comp
     return Comparison(measure(name, parquet), "one fit", peer, 1 / 6, seconds)
 
 
+def compare_joint(name: str, folder: Path, options: argparse.Namespace) -> Comparison:
+    workload, peer = workloads.JOINT[name], None
+    rows = round(workload.rows * options.scale)
+    csv, parquet = save(workload.generate(rows, options.seed), folder)
+    if options.no_peers:
+        pass
+    elif name != "heckman":
+        peer = measure(name.replace("joint", "bfgs"), parquet)
+    elif rscript := rscript_with("maxLik", options.rscript):
+        out = folder / "peer.csv"
+        execute(rscript, HERE / "peers/maxLik.R", csv, *workload.equations, out)
+        found = pd.read_csv(out, index_col="term")
+        params, bse = found["estimate"].to_dict(), found["std_error"].to_dict()
+        peer = Timing(found["seconds"].iloc[0], params=params, bse=bse)
+    return Comparison(
+        measure(name, parquet),
+        "maxLik, a stand-in" if name == "heckman" else "SciPy's BFGS",
+        peer,
+        workload.goal,
+        process_seconds(*COMMAND_LINE, "fit", csv, *workload.arguments()),
+    )
+
+
 def compare_reading(folder: Path, options: argparse.Namespace) -> Comparison:
     """Read 200 MB of the `mixed` data: decimals, whole numbers, labels and gaps."""
     table = workloads.mixed(20_000, options.seed)
@@ -303,6 +335,8 @@ def main() -> None:
                 comparison = compare_compatible(Path(folder), options)
             elif name in workloads.CHAINED:
                 comparison = compare_chains(name, Path(folder), options)
+            elif name in workloads.JOINT:
+                comparison = compare_joint(name, Path(folder), options)
             elif name in ("selection", "sensitivity"):
                 comparison = compare_causes(name, Path(folder), options)
             else:

@@ -1,7 +1,7 @@
 """Seeded data sets on which missfit's speed is measured.
 
-Except in `two_causes`, values are missing at random, and not completely at random.
-Binary columns hold 0 and 1, and factors hold the letters a to d.
+Except in `two_causes`, `heckman` and the joint cases, values are missing at random, and
+not completely at random. Binary columns hold 0 and 1, and factors the letters a to d.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,45 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 LEVELS = ("a", "b", "c", "d")
+
+# The true parameters of the joint cases. A pair holds the values in cells 1 and 2.
+PROBIT = {
+    "y~Intercept": (1.0, 2.0),
+    "y~x": (0.8, -0.5),
+    "sigma(y)": 1.5,
+    "z~x": (0.6, -0.4),
+    "cut(z,1)": -0.5,
+    "cut(z,2)": 0.6,
+    "observed(y)~Intercept": (0.6, 0.4),
+    "observed(y)~x": (0.3, -0.3),
+    "observed(y)~w_y": (1.0, 1.1),
+    "observed(z)~Intercept": (0.7, 0.5),
+    "observed(z)~x": (-0.3, 0.2),
+    "observed(z)~w_z": (1.0, 0.9),
+    "corr(y,z)": 0.4,
+    "corr(y,observed(y))": 0.5,
+    "corr(y,observed(z))": 0.2,
+    "corr(z,observed(y))": 0.15,
+    "corr(z,observed(z))": -0.4,
+    "corr(observed(y),observed(z))": 0.3,
+    "pi": (0.45, 0.55),
+}
+BOUNDED = {
+    "y~Intercept": (-0.3, 0.3),
+    "y~x1": (0.8, -0.7),
+    "phi(y)": 20.0,
+    "z~x2": (-1.2, 1.3),
+    "cut(z,1)": (-0.8, -0.4),
+    "cut(z,2)": (0.8, 1.0),
+    "sigma(b)": 0.7,
+    "observed(y)~Intercept": (2.0, 0.2),
+    "observed(y)~v": (0.5, -0.5),
+    "observed(y)~y": (-2.0, 1.8),
+    "observed(z)~Intercept": (-0.3, 2.2),
+    "observed(z)~v": (0.5, 0.4),
+    "observed(z)~z": (0.7, -0.6),
+    "pi": (0.45, 0.55),
+}
 
 
 def linear(rows: int = 20_000, seed: int = 1) -> pd.DataFrame:
@@ -116,6 +156,76 @@ def two_causes(rows: int = 100_000, seed: int = 1) -> pd.DataFrame:
     acts = [draw_binary(eta, rng) > 0 for eta in ((53 - y1) / 2, (50 - y2) / 7)]
     cause = np.select(acts, [1, 2])
     return pd.DataFrame({"y1": y1, "y2": np.where(cause, np.nan, y2), "cause": cause})
+
+
+def heckman(rows: int = 100_000, seed: int = 1) -> pd.DataFrame:
+    """Normal y, missing not at random; the two errors have correlation 0.5.
+
+    Model: y ~ x1 + ... + x6 and observed(y) ~ x1 + ... + x8.
+    """
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(rows, 8, rng)
+    selection_error, noise = rng.standard_normal((2, rows))
+    error = 0.5 * selection_error + np.sqrt(0.75) * noise
+    y = 1 + x[:, :6] @ np.linspace(-1, 1, 6) + 2 * error
+    seen = 0.4 + x @ np.linspace(-0.3, 0.6, 8) + selection_error > 0
+    return pd.DataFrame({"y": np.where(seen, y, np.nan), **numbered("x", x)})
+
+
+def joint_probit(rows: int = 2_000, seed: int = 1) -> pd.DataFrame:
+    """Normal y, ordinal z and the gaps of each, with correlated errors, in 2 cells."""
+    rng = np.random.default_rng(seed)
+    table, p = draw_cells(PROBIT, ("x", "w_y", "w_z"), rows, rng)
+    upper = np.zeros((4, 4))
+    upper[np.triu_indices(4, 1)] = [x for k, x in PROBIT.items() if "corr" in k]
+    root = np.linalg.cholesky(np.eye(4) + upper + upper.T)
+    errors = root @ rng.standard_normal((4, rows))
+    y = predictor("y", p, table) + p["sigma(y)"] * errors[0]
+    z = category(predictor("z", p, table) + errors[1], p)
+    for name, values, error in zip("yz", (y, z), errors[2:], strict=True):
+        seen = predictor(f"observed({name})", p, table) + error > 0
+        table[name] = np.where(seen, values, np.nan)
+    return table
+
+
+def joint_bounded(rows: int = 2_000, seed: int = 1) -> pd.DataFrame:
+    """Beta y and ordinal z that share a latent b, each lost by its value; 2 cells."""
+    rng = np.random.default_rng(seed)
+    table, p = draw_cells(BOUNDED, ("x1", "x2", "v"), rows, rng)
+    b = rng.normal(0, p["sigma(b)"])
+    mean = expit(predictor("y", p, table) + b)
+    # A draw can round to exactly 1, which has no density.
+    y = rng.beta(p["phi(y)"] * mean, p["phi(y)"] * (1 - mean))
+    table["y"] = np.minimum(y, np.nextafter(1, 0))
+    table["z"] = category(rng.logistic(predictor("z", p, table) - b), p)
+    for name in "yz":
+        seen = draw_binary(predictor(f"observed({name})", p, table), rng)
+        table[name] = table[name].where(seen > 0)
+    return table
+
+
+def draw_cells(
+    truth: Mapping[str, Any],
+    covariates: tuple[str, ...],
+    rows: int,
+    rng: np.random.Generator,
+) -> tuple[pd.DataFrame, dict[str, Array]]:
+    """The cells with standard normal covariates, and each row's parameters."""
+    cell = rng.choice(2, rows, p=truth["pi"])
+    columns = {name: rng.standard_normal(rows) for name in covariates}
+    own = {name: np.broadcast_to(x, 2)[cell] for name, x in truth.items()}
+    return pd.DataFrame({"cell": cell + 1, **columns}), own
+
+
+def predictor(left: str, p: Mapping[str, Array], table: pd.DataFrame) -> Array:
+    columns = table.assign(Intercept=1.0).items()
+    return sum(
+        p[f"{left}~{k}"] * x.to_numpy() for k, x in columns if f"{left}~{k}" in p
+    )
+
+
+def category(latent: Array, p: Mapping[str, Array]) -> Array:
+    return 1.0 + (latent > p["cut(z,1)"]) + (latent > p["cut(z,2)"])
 
 
 def chained(rows: int = 10_000, seed: int = 1, gaps: bool = True) -> pd.DataFrame:
@@ -233,6 +343,28 @@ class Imputation:
     goal: float
 
 
+@dataclass(frozen=True)
+class Joint:
+    """Several equations, with the keywords of `mf.Model`."""
+
+    generate: Callable[[int, int], pd.DataFrame]
+    rows: int
+    equations: tuple[str, ...]
+    options: Mapping[str, Any]
+    goal: float
+
+    def arguments(self) -> list[str]:
+        """The same model, for the command line."""
+        words = list(self.equations)
+        for name, value in self.options.items():
+            flag = f"--{name.replace('_', '-')}"
+            if isinstance(value, dict):
+                words += [f"{flag}={key}={x}" for key, x in value.items()]
+            else:
+                words.append(flag if value is True else f"{flag}={value}")
+        return words
+
+
 IMPUTATIONS, ITERATIONS = 5, 10
 CHAINED = {
     "chained": Imputation(chained, 10_000, "mice", 50),
@@ -244,6 +376,41 @@ NONLINEAR = "y ~ x1 + x2 + x3 + x1:x2 + I(x1**2)"
 SELECTION = ("y2 ~ y1", "y1 ~ 1", "missing(y2, '1') ~ y1", "missing(y2, '2') ~ y2")
 SELECTION_ROWS = 100_000
 SLOPES = (-0.2, 0.2, 21)  # of the sensitivity analysis: first, last and how many
+
+# The goal of heckman was set against sampleSelection, for which R's maxLik stands in.
+JOINT = {
+    "heckman": Joint(
+        heckman,
+        100_000,
+        (f"y ~ {sum_of('x', 6)}", f"observed(y) ~ {sum_of('x', 8)}"),
+        {"correlated": True},
+        5,
+    ),
+    "joint-probit": Joint(
+        joint_probit,
+        2_000,
+        ("y ~ x", "z ~ 0 + x", "observed(y) ~ x + w_y", "observed(z) ~ x + w_z"),
+        {"family": {"z": "ordinal"}, "correlated": True, "cells": "cell"},
+        20,
+    ),
+    "joint-bounded": Joint(
+        joint_bounded,
+        2_000,
+        (
+            "y ~ x1 + offset(b)",
+            "z ~ x2 + offset(-b)",
+            "observed(y) ~ v + y",
+            "observed(z) ~ v + z",
+        ),
+        {
+            "family": {"y": "beta", "z": "ordinal"},
+            "latent": "b",
+            "cells": "cell",
+            "per_cell": "cut(z)",
+        },
+        20,
+    ),
+}
 
 # The goals of logistic, skewed, mixed and nonlinear were set against misaem and mdmb.
 # smcfcs stands in for them and is slower, so its ratios flatter missfit.
