@@ -15,7 +15,7 @@ from missfit.inference.fitted import Fitted
 from missfit.likelihood.factored.plan import Probe
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.derived import Indicator, parts_of, sources
-from missfit.model.expression import suggestion
+from missfit.model.expression import squeezed, suggestion
 from missfit.numerics.arrays import Array
 
 # The names of some estimates, their values and their covariance.
@@ -242,10 +242,13 @@ def _label(model: BoundModel, target: int, variable: str, level: str) -> str:
 
 def _position(model: BoundModel, name: str) -> int:
     if not isinstance(name, str | int):
-        raise ModelError(f"mean() takes one variable, and one for by=, not {name!r}.")
+        raise ModelError(f"Give one variable, and at most one for by=, not {name!r}.")
     response = model.equations[0].variable
     if str(name) in model.position:
         return model.position[str(name)]
+    for whole in (n for n in model.position if parts_of(n)):
+        if squeezed(whole) == squeezed(str(name)):
+            return model.position[whole]
     if name in sources(response):
         raise ModelError(
             f"The model has {name!r} only as {response!r}. Ask for that, or model "

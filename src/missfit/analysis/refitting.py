@@ -18,7 +18,6 @@ from missfit.inference.hypotheses import Test
 from missfit.inference.nesting import likelihood_ratio_test
 from missfit.inference.profile import Profile
 from missfit.model import shares
-from missfit.model.expression import squeezed
 from missfit.model.rowless import RowlessModel, lacks_rows
 from missfit.model.spec import Model
 from missfit.numerics.parallel import numerical_work
@@ -46,7 +45,7 @@ class Refitting(Estimates):
         fitted, parameters = self._fitted, self._fitted.model.parameters
         fitted.check_has_likelihood("A profile likelihood")
         own = dict(zip(self._names, self._own, strict=True))
-        if name not in own and squeezed(str(name)).startswith(shares.PREFIX):
+        if fitted.model.cells and name not in own and shares.is_share(str(name)):
             raise ModelError(
                 "A cell's probability has no profile. joint.conf_int() gives an "
                 "interval that stays between 0 and 1."

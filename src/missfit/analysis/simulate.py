@@ -18,8 +18,9 @@ from missfit.analysis.drawing import Drawing
 from missfit.analysis.drawn_gaps import DrawnGaps, with_competing_joined
 from missfit.data.reasons import NOT_APPLICABLE
 from missfit.data.table import Column, Table
+from missfit.display.text import listed
 from missfit.errors import DataError, ModelError
-from missfit.families import Binomial, Family, Flexible, Multinomial, Normal
+from missfit.families import Beta, Binomial, Family, Flexible, Multinomial, Normal
 from missfit.families.categorical import Categories
 from missfit.model.bound import BoundModel, cut_names, slots_of
 from missfit.model.correlations import Correlations, correlated_among
@@ -29,7 +30,7 @@ from missfit.model.expression import squeezed, suggestion
 from missfit.model.latent import normalised
 from missfit.model.parameters import spellings
 from missfit.model.sample import read_column
-from missfit.model.shares import PREFIX, as_log_odds
+from missfit.model.shares import PREFIX, as_log_odds, is_share
 from missfit.model.spec import Model, as_model, causal_order
 from missfit.model.structure import cell_factors
 from missfit.model.terms import Factors
@@ -213,24 +214,17 @@ def _by_name(equation: Equation, drawn: Array) -> dict[str, Array]:
 def _with_cells(written: Sequence[Equation], values: _Values) -> list[Equation]:
     """With the levels that the cells' probabilities name, or else no equation."""
     own = [e for e in written if e.origin == "cell"]
-    labels = [n.removeprefix(PREFIX) for n in values.names if n.startswith(PREFIX)]
-    if not (own and labels):
+    shares = {name: values[name] for name in values.names if own and is_share(name)}
+    if not shares:
         return [e for e in written if e.origin != "cell"]
-    split = [label.split(",", len(own) - 1) for label in labels]
-    if any(len(parts) < len(own) for parts in split):
-        raise ModelError(
-            f"Name a level of each category in cells=, as in '{PREFIX}a,b'."
-        )
-    levels = {
-        e.variable: list(dict.fromkeys(parts[k] for parts in split))
-        for k, e in enumerate(own)
-    }
+    levels = _cell_levels([e.variable for e in own], list(shares))
     cells = [",".join(cell) for cell in itertools.product(*levels.values())]
-    values.offer(
-        as_log_odds(
-            {PREFIX + x: values[PREFIX + x] for x in labels}, levels, cells
-        ).items()
-    )
+    if len(shares) != len(cells) or abs(sum(shares.values()) - 1) > 1e-6:
+        raise ModelError(
+            f"params must give every cell a probability, as in '{PREFIX}{cells[0]}', "
+            f"and they must add to 1. Check {listed(shares)}."
+        )
+    values.offer(as_log_odds(shares, levels, cells).items())
 
     def declared(names: list[str]) -> Family:
         whole = all(re.fullmatch("0|-?[1-9][0-9]*", name) for name in names)
@@ -240,6 +234,26 @@ def _with_cells(written: Sequence[Equation], values: _Values) -> list[Equation]:
         replace(e, family=declared(levels[e.variable])) if e.origin == "cell" else e
         for e in written
     ]
+
+
+def _cell_levels(
+    categories: Sequence[str], shares: Sequence[str]
+) -> dict[str, list[str]]:
+    """From the names of the probabilities, split at commas outside brackets."""
+    labels = [name.partition("@")[2] for name in shares]
+    if len(categories) == 1:
+        return {categories[0]: [label.strip() for label in labels]}
+    split = [re.split(r" *, *(?![^(\[]*[)\]])", label.strip()) for label in labels]
+    if any(len(parts) != len(categories) for parts in split):
+        raise ModelError(
+            f"Name one level of each category in cells=, as in '{PREFIX}a,b'. If a "
+            "level has a comma, leave the probabilities out, and give the cells in "
+            "design=."
+        )
+    return {
+        name: list(dict.fromkeys(own))
+        for name, own in zip(categories, zip(*split, strict=True), strict=True)
+    }
 
 
 class _Values:
@@ -254,7 +268,7 @@ class _Values:
             raise ModelError(
                 "params must map names to numbers, as in {'y~x': 0.5}."
             ) from None
-        self.names = list(given)
+        self.names, self._exact = list(given), given
         self._given = {squeezed(name): x for name, x in given.items()}
         self._used: dict[str, str] = {}
         for group in ([squeezed(name) for name in own] for own in model.equal):
@@ -270,14 +284,16 @@ class _Values:
         if key is None:
             raise ModelError(f"params has no value for {name!r}. Add one.")
         self._used[key] = name
-        return self._given[key]
+        return self._exact.get(name, self._given[key])
 
     def __contains__(self, name: str) -> bool:
         """A coefficient that the formula fixes is never the user's to give."""
         return False
 
     def offer(self, defaults: Iterable[tuple[str, float]]) -> None:
-        self._given = {squeezed(name): x for name, x in defaults} | self._given
+        new = {name: x for name, x in defaults if squeezed(name) not in self._given}
+        self._exact = self._exact | new
+        self._given |= {squeezed(name): x for name, x in new.items()}
 
     def check_all_used(self) -> None:
         for name in self.names:
@@ -306,6 +322,14 @@ def _declared(equation: Equation, values: _Values) -> tuple[Family, Column]:
         values.offer(
             zip(cut_names(name, family), family.start(np.empty(0), None), strict=True)
         )
+    if (
+        isinstance(family, Beta)
+        and family.boundary == "inflate"
+        and family.masses is None
+    ):
+        given = set(map(squeezed, values.names))
+        ends = (end for end in ("zero", "one") if squeezed(f"{end}({name})") in given)
+        family = replace(family, masses=tuple(ends))
     if not isinstance(family, Categories) or equation.known:
         return family, Column(name, np.empty(0))
     levels: Sequence[str | float] | None = family.levels
@@ -320,14 +344,11 @@ def _declared(equation: Equation, values: _Values) -> tuple[Family, Column]:
         )
         levels = ("reference", *dict.fromkeys(match[1] for match in found if match))
     elif levels is None:
-        names = [text.partition("@")[0] for text in values.names]
-        cuts = {
-            squeezed(n)
-            for n in names
-            if squeezed(n).startswith(squeezed(f"cut({name},"))
-        }
+        cut = re.compile(rf"cut\({re.escape(squeezed(name))},(\d+)\)")
+        cuts = {m[1] for text in values.names if (m := cut.match(squeezed(text)))}
         levels = tuple(range(1, len(cuts) + 2))
-        numeric = any(name in re.split(" *[~:] *", text)[1:] for text in names)
+        term = re.compile(rf"[~:] *{re.escape(name)} *($|[:@])")
+        numeric = any(map(term.search, values.names))
     if len(set(levels)) < 2 or (isinstance(family, Binomial) and len(levels) > 2):
         raise ModelError(
             f"The levels of {name!r} are not clear. Give them to its family, as in "

@@ -17,7 +17,8 @@ class Modelling:
     Parameters
     ----------
     family
-        NAME for the first equation, or RESPONSE=NAME. Repeatable.
+        NAME for the first equation, or RESPONSE=NAME. Repeatable. A beta or a
+        Dirichlet takes options, as in "beta(bounds=(0,100), boundary=squeeze)".
     auxiliary
         A column that helps predict what is missing. Repeatable.
     covariates

@@ -45,7 +45,7 @@ class Column:
 
     @cached_property
     def observed(self) -> Array:
-        return self.values[self.seen]
+        return self.values if self.seen.all() else self.values[self.seen]
 
     @cached_property
     def distinct(self) -> Array:

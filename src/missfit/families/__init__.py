@@ -1,6 +1,10 @@
 """The distributions that an equation may have. Pass a name, or one of these objects."""
 
-from missfit.errors import ModelError
+import ast
+from dataclasses import replace
+from typing import Any
+
+from missfit.errors import MissfitError, ModelError
 from missfit.families.base import Family
 from missfit.families.beta import Beta
 from missfit.families.categorical import Binomial, Multinomial, Ordinal
@@ -45,9 +49,14 @@ _ONE_LINK = {
 
 
 def as_family(family: str | Family) -> Family:
-    """The family that a name such as "poisson" or "binomial:probit" stands for."""
+    """The family that a name such as "poisson" or "binomial:probit" stands for.
+
+    A bounded family's options may follow, as in "beta(bounds=(0, 100))".
+    """
     if isinstance(family, Family):
         return family
+    if "(" in str(family):
+        return _with_options(*str(family).split("(", 1))
     name, _, link = (part.strip() for part in str(family).lower().partition(":"))
     name = {"gaussian": "normal"}.get(name, name)
     if name in _WITH_LINKS:
@@ -63,3 +72,29 @@ def as_family(family: str | Family) -> Family:
         )
     found: Family = kind()
     return found
+
+
+def _with_options(name: str, rest: str) -> Family:
+    """The options are numbers, pairs and words; nothing is run."""
+    family = as_family(name)
+    try:
+        call = ast.parse(f"f({rest[:200]}", mode="eval").body
+        if not (isinstance(family, Beta | Dirichlet) and isinstance(call, ast.Call)):
+            raise ValueError
+        options: dict[str, Any] = {
+            str(k.arg): k.value.id
+            if isinstance(k.value, ast.Name)
+            else ast.literal_eval(k.value)
+            for k in call.keywords
+        }
+        if call.args or not set(options) <= {"bounds", "boundary", "resolution"}:
+            raise ValueError
+        return replace(family, **options)
+    except MissfitError:
+        raise
+    except (SyntaxError, ValueError, TypeError, IndexError):
+        raise ModelError(
+            f"The options in {name + '(' + rest!r} cannot be read. Only beta and "
+            "dirichlet take them, as in 'beta(bounds=(0, 100), boundary=censor, "
+            "resolution=0.5)'."
+        ) from None

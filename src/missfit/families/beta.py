@@ -76,14 +76,17 @@ class Beta(Bounded):
     def domain(self) -> str:  # type: ignore[override]
         low, high = (f"{end:.6g}" for end in self._limits)
         if self.original or len(self._admitted) == 2:
-            return f"numbers from {low} to {high}, or other bounds in mf.families.Beta"
+            return (
+                f"numbers from {low} to {high}, or others, as in the family "
+                "'beta(bounds=(0, 100))'"
+            )
         between = f"numbers strictly between its bounds, {low} and {high}"
         if self.boundary == "inflate":
             return between + "".join(f", or {(low, high)[k]}" for k in self.ends)
         return (
-            f"{between} unless mf.families.Beta is given others (it admits values on "
-            "them with boundary='censor' and a resolution if they are rounded, "
-            "boundary='inflate' if they are exact, or boundary='squeeze')"
+            f"{between}, unless given others, as in 'beta(bounds=(0, 100))' (it admits "
+            "values on them with boundary='censor' and a resolution if they are "
+            "rounded, boundary='inflate' if they are exact, or boundary='squeeze')"
         )
 
     @property

@@ -13,7 +13,7 @@ from missfit.data.table import Column, Level, level_label
 from missfit.errors import DataError
 from missfit.families.base import Derivatives, Family, Response
 from missfit.families.designs import Design, Sparse
-from missfit.families.links import LINKS, Link, check_link
+from missfit.families.links import LINKS, Link, Logit, check_link
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.rules import log_sum
 
@@ -285,6 +285,8 @@ def between_cuts(
     link: Link, has_upper: Mask, has_lower: Mask, eta: Sequence[Array], order: int
 ) -> Derivatives:
     """log(F(upper - mean) - F(lower - mean)), for the slots (mean, upper, lower)."""
+    if isinstance(link, Logit):
+        return _between_logits(has_upper, has_lower, eta, order)
     upper, lower = eta[1] - eta[0], eta[2] - eta[0]
     # Subtract in whichever tail is the smaller, where no digits are lost.
     right = has_lower & (lower > 0)
@@ -306,7 +308,36 @@ def between_cuts(
     in_upper = by_upper * (upper_bend - by_upper)
     in_lower = by_lower * (lower_bend - by_lower)
     across = -by_upper * by_lower
-    second = {
+    return Derivatives(value, first, _in_cuts(in_upper, in_lower, across))
+
+
+def _between_logits(
+    has_upper: Mask, has_lower: Mask, eta: Sequence[Array], order: int
+) -> Derivatives:
+    """The difference is a product: F(upper) (1 - F(lower)) (1 - exp(lower - upper))."""
+    gap = np.where(has_upper & has_lower, eta[1] - eta[2], np.inf)
+    below = _logistic((has_upper, has_upper, 0.0), eta[1] - eta[0], order)
+    above = _logistic((0.0, has_lower, 0.0), eta[2] - eta[0], order)
+    value = below.value + above.value + np.log(-np.expm1(-gap))
+    if order == 0:
+        return Derivatives(value)
+    pull = 1 / np.expm1(gap)
+    first = [
+        -below.first[0] - above.first[0],
+        below.first[0] + pull,
+        above.first[0] - pull,
+    ]
+    if order == 1:
+        return Derivatives(value, first)
+    across = np.broadcast_to(pull * (1 + pull), value.shape)
+    in_upper, in_lower = (own.second[0, 0] - across for own in (below, above))
+    return Derivatives(value, first, _in_cuts(in_upper, in_lower, across))
+
+
+def _in_cuts(
+    in_upper: Array, in_lower: Array, across: Array
+) -> dict[tuple[int, int], Array]:
+    return {
         (0, 0): in_upper + in_lower + 2 * across,
         (0, 1): -in_upper - across,
         (0, 2): -in_lower - across,
@@ -314,4 +345,3 @@ def between_cuts(
         (1, 2): across,
         (2, 2): in_lower,
     }
-    return Derivatives(value, first, second)

@@ -28,8 +28,8 @@ _SLACK = 0.02
 # A remainder this small is the rounding error of a sum.
 _NO_ROOM = 1e-15
 _REMEDIES = (
-    "Give mf.families.Dirichlet boundary='censor' and the resolution below which a "
-    "part is recorded as nothing, or boundary='squeeze'"
+    "Use the family \"dirichlet(boundary='censor', resolution=0.001)\", with the size "
+    "below which a part is recorded as nothing, or boundary='squeeze'"
 )
 
 
@@ -118,7 +118,7 @@ class Dirichlet(Bounded):
             np.nansum(shares, axis=0),
         )
         sums, whole = np.nansum(y, axis=0), high + (len(y) - 1) * low
-        percent = "If they are percentages, give mf.families.Dirichlet bounds=(0, 100)"
+        percent = "If they are percentages, use the family 'dirichlet(bounds=(0, 100))'"
         if (rows := np.asarray(((shares < 0) | (shares > 1)).any(axis=0))).any():
             first = y[:, rows.argmax()]
             value = first[(first < low) | (first > high)][0]

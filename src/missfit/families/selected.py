@@ -42,6 +42,7 @@ class Selected(Family):
 
     base: Beta | Dirichlet
     hazards: tuple[tuple[int, str], ...]
+    rough: bool = False  # whether five digits of that average will do, in place of nine
 
     name = "selected"
 
@@ -139,7 +140,12 @@ class Selected(Family):
             )
             sums[stick_variable(j, 0)] = {(part,): 1}
             sums[stick_variable(j, 1)] = {(m,): weight for m, weight in later.items()}
-        found = chained(log_expected(sticks, pattern.room, hazards, order), sums)
+        found = chained(
+            log_expected(
+                sticks, pattern.room, hazards, order, 2e-5 if self.rough else 2e-9
+            ),
+            sums,
+        )
         if len(found) > 1:
             found = base.in_slots(found, slots, shapes, order)
         if isinstance(base, Beta) and base.ends:
@@ -160,10 +166,12 @@ def _taken(slot: Array, rows: Index) -> Array:
 
 def _assembled(pieces: Sequence[tuple[Index, Jet]], shape: tuple[int, ...]) -> Jet:
     """The sum of jets that each cover some of the rows."""
-    total: Jet = {(): np.zeros(shape)}
+    total: Jet = {}
     for rows, jet in pieces:
         for key, x in jet.items():
-            if key not in total:
+            if key in total:
+                x = x + total[key].take(rows, axis=-1)
+            else:
                 total[key] = np.zeros(shape)
-            total[key].reshape(-1, shape[-1])[:, rows] += x
-    return total
+            total[key].reshape(-1, shape[-1])[:, rows] = x
+    return total or {(): np.zeros(shape)}

@@ -22,7 +22,6 @@ from missfit.numerics.arrays import Array, Index
 from missfit.numerics.jets import Jet, Key, added, logged, raised
 from missfit.numerics.special import softplus
 
-_TOLERANCE = 2e-9  # of the estimated relative error, which is on the safe side
 _WRONG = 1e-4  # beyond this there is no answer
 _MAX_NODES, _MAX_GRID = 4_096, 2**20
 _CHUNK = 2**19  # numbers in one array
@@ -75,17 +74,20 @@ def log_expected(
     room: Array,
     hazards: Sequence[Hazard],
     order: int,
+    tolerance: float,
 ) -> Jet:
     """log E of the product of the hazards' terms, (K, N); -inf where out of reach.
 
     `sticks` has each break's two shapes, (K, N). Piece j is what break j takes, and
     one more piece is what the last leaves. The hazards' arrays are (K, N) or (1, N).
+    `tolerance` is of the estimated relative error, which is on the safe side.
     """
     (count, rows), depth = sticks[0][0].shape, len(sticks)
     most = min(_MAX_NODES, round(_MAX_GRID ** (1 / depth)))
     steep = [_SHARPNESS[h.link] * np.abs(h.rise).max(axis=0) for h in hazards]
     # The logistic function has a pole at iπ, which sets the rate of convergence.
-    need = np.ceil(25 / np.arcsinh(2 * np.pi / (room * np.max(steep, axis=0)))) + 2
+    digits = 5 - np.log(tolerance)
+    need = np.ceil(digits / np.arcsinh(2 * np.pi / (room * np.max(steep, axis=0)))) + 2
     need = np.where(need < 2 * most, np.clip(need, 4, most), 0).astype(int)
     limit = np.minimum(3 * need, most)
     found: Jet = {(): np.zeros((count, rows))}
@@ -102,10 +104,10 @@ def log_expected(
         error[:, at] = np.nan_to_num((tail + rounding) / size, nan=np.inf)
         for key, x in logged(part, level, order).items():
             found.setdefault(key, np.zeros((count, rows)))[:, at] = x
-        coarse = (tail > np.maximum(_TOLERANCE * size, 10 * rounding)).any(axis=0)
+        coarse = (tail > np.maximum(tolerance * size, 10 * rounding)).any(axis=0)
         need[at] = np.where(coarse & (nodes < limit[at]), min(nodes * 3 // 2, most), 0)
     if depth == 1:
-        _redo(found, error, sticks[0], room, hazards, order)
+        _redo(found, error, sticks[0], room, hazards, order, tolerance)
     if (lost := ~(error < _WRONG)).any():
         for key, x in found.items():
             x[lost] = 0 if key else -np.inf
@@ -189,9 +191,10 @@ def _redo(
     room: Array,
     hazards: Sequence[Hazard],
     order: int,
+    tolerance: float,
 ) -> None:
     """Improve, in place, the cases whose `error` is too large."""
-    wanted = ~(error < _TOLERANCE)
+    wanted = ~(error < tolerance)
     for nodes in (161, 641, 2_561):
         cases = np.flatnonzero(wanted)
         step = _CHUNK // (16 * nodes)
@@ -206,7 +209,7 @@ def _redo(
                 a, b, left, [h.each(taken) for h in hazards], nodes, order
             )
             # The gap is the error of the coarser rule, and far above this one's.
-            wanted[at], better = gap > _TOLERANCE, gap < error[at]
+            wanted[at], better = gap > tolerance, gap < error[at]
             at = tuple(index[better] for index in at)
             error[at] = gap[better]
             for key, x in part.items():

@@ -7,7 +7,6 @@ rows.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +28,7 @@ _CORRELATION = float(np.arctanh(0.5))
 _ROWS = 2_500
 _RIDGE = 0.01  # keeps a rough climb finite where the few rows are separated
 _BARRIER = 0.02  # likewise, where they draw the correlations to their limit
+_BOWL = 100.0  # squared standard errors from a peak
 _MAX_FLIPS = 8
 _CLEAR = 3.0  # standard errors from 0, for a few rows to settle a slope's sign
 
@@ -112,12 +112,11 @@ class _Scout:
     def starts(self) -> list[Array]:
         """A point near each peak, from every slope up, every one down, and flips."""
         model, slopes = self._model, self._slopes
-        sides = [
-            self._held(self._centre, slopes, s * self._reach[slopes]) for s in (1, -1)
-        ]
         peaks: list[Optimum] = []
-        for side in sides:
-            self._explore(side, peaks)
+        sides = [
+            self._explore(self._centre, slopes, sign * self._reach[slopes], peaks)
+            for sign in (1, -1)
+        ]
         # Where causes are not told apart, the others' slopes have two signs as well.
         mixed = [
             k
@@ -137,60 +136,85 @@ class _Scout:
             flipped, held = theta.copy(), np.union1d(slopes, [k])
             flipped[k] = -np.copysign(self._reach[k], theta[k])
             if nearest_allowed(model, flipped)[k] * theta[k] <= 0:  # not if it is tied
-                self._explore(self._held(theta, held, flipped[held]), peaks)
+                self._explore(theta, held, flipped[held], peaks)
         if len(peaks) == 1 and self._is_partial and not self._is_clear(peaks[0]):
             return sides  # all the rows may show two peaks where these show one
         return [peak.theta for peak in peaks]
 
-    def _explore(self, theta: Array, peaks: list[Optimum]) -> None:
-        """Add the peak above `theta`, unless the climb comes to one that is known."""
+    def _explore(
+        self, theta: Array, which: Index, values: Array, peaks: list[Optimum]
+    ) -> Array:
+        """Suit the other parameters to these values, and return that point.
 
-        def is_known(at: Array) -> bool:
-            moves = ((at - peak.theta, peak.curvature) for peak in peaks)
-            return any(
-                abs(move @ curve @ move) < 0.5 and abs(move).max() < 0.2
-                for move, curve in moves
-            )
-
-        found = self._climb(theta, self._model.parameters.space, 1e-2, is_known)
-        if not is_known(found.theta):
-            peaks.append(found)
-
-    def _held(self, theta: Array, which: Index, values: Array | float) -> Array:
-        """The other parameters, roughly suited to these values."""
+        The peak above it is added, unless the climb comes to one that is known.
+        """
         theta, free = theta.copy(), np.ones(len(theta), dtype=bool)
         theta[which], free[which] = values, False
-        theta = nearest_allowed(self._model, theta)
-        space = self._model.parameters.freeing(free, theta).space
-        return self._climb(theta, space, 3, lambda _: False).theta
+        theta, parameters = nearest_allowed(self._model, theta), self._model.parameters
+        held = self._climb(theta, parameters.freeing(free, theta).space, 3, [])
+        found = self._climb(held.theta, parameters.space, 1e-2, peaks, held.curvature)
+        if not self._is_known(found.theta, found.totals.gradient, peaks):
+            peaks.append(found)
+        return held.theta
+
+    def _is_known(self, at: Array, gradient: Array, peaks: list[Optimum]) -> bool:
+        """Whether the point is at a peak, or near one and sloping as its bowl does."""
+        space = self._model.parameters.space
+        for peak in peaks:
+            move = peak.theta - at
+            distance = abs(move @ peak.curvature @ move)
+            if distance < 0.5 and abs(move).max() < 0.2:
+                return True
+            if peak.converged and distance < _BOWL and abs(move).max() < 0.5:
+                miss = space.newton_step(at, gradient, peak.curvature) - move
+                if abs(miss @ peak.curvature @ miss) < 0.05 * distance:
+                    return True
+        return False
 
     def _climb(
         self,
         theta: Array,
         space: Space,
         tolerance: float,
-        halt: Callable[[Array], bool],
+        peaks: list[Optimum],
+        curvature: Array | None = None,
     ) -> Optimum:
+        """With the `curvature` of the last climb, it goes on from where that ended."""
+        model, last = self._model, Totals.zeros(len(theta), 1)
+        kept_inside = with_barrier(
+            self._likelihood.totals, model.correlations, _BARRIER
+        )
+
         def objective(at: Array, order: int) -> Totals:
+            nonlocal last
             pull, size = _RIDGE * (self._centre - at), len(at) * (order > 1)
             ridge = _RIDGE * np.eye(size)
             penalty = Totals(float(pull @ (at - self._centre)) / 2, pull, ridge, ridge)
-            return penalty + self._likelihood.totals(at, order)
+            last = penalty + kept_inside(at, order)
+            return last
 
+        def halt(at: Array) -> bool:
+            return self._is_known(at, last.gradient, peaks)
+
+        # These surfaces bend quickly, and their information costs little more to have.
+        joint = bool(model.latent or model.correlations)
         for _ in range(4):
-            self._likelihood.adapt(theta, ROUGH)
+            # A latent variable's nodes follow theta by themselves.
+            if curvature is None or not (self._likelihood.is_exact or model.latent):
+                self._likelihood.adapt(theta, ROUGH)
+                curvature = None
             found = maximise(
-                with_barrier(objective, self._model.correlations, _BARRIER),
+                objective,
                 theta,
                 space,
                 tolerance=tolerance,
                 max_iterations=15,
-                # A latent variable bends the surface, and makes each look cost alike.
-                newton=bool(self._model.latent),
-                stride=1.0 if self._model.latent else np.inf,
+                curvature=curvature,
+                newton=joint,
+                stride=1.0 if model.latent else 0.6 if joint else np.inf,
                 halt=halt,
             )
-            theta = found.theta
+            theta, curvature = found.theta, None
             if found.converged or not found.iterations or halt(theta):
                 break
         return found

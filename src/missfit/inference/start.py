@@ -19,6 +19,7 @@ from missfit.numerics.optimise import maximise
 
 # Enough to keep a separated coefficient where the likelihood can still move it.
 _RIDGE = 0.02
+_ROWS = 50_000  # enough for the moments, where a rough search follows
 
 
 def starting_values(model: BoundModel, rows: Index | None = None) -> Array:
@@ -37,30 +38,36 @@ def starting_values(model: BoundModel, rows: Index | None = None) -> Array:
         else:
             regressions.append(_available_cases(model, equation, theta, rows))
     if plain:
-        _from_moments(model, plain, theta)
+        _from_moments(
+            model, plain, theta, 1 if rows is None else len(model.rows) // _ROWS + 1
+        )
     theta = nearest_allowed(model, theta)
     if regressions:
         ridge = np.full(len(theta), _RIDGE)
         theta = fit_regressions(regressions, theta, parameters.space, ridge, 1.0).theta
     if model.correlations:
-        theta = _with_correlations(model, theta)
+        theta = _with_correlations(model, theta, rows)
     return _with_latent(model, theta) if model.latent else theta
 
 
-def _with_correlations(model: BoundModel, theta: Array) -> Array:
+def _with_correlations(model: BoundModel, theta: Array, some: Index | None) -> Array:
     """From the separate fits' residuals. One that says nothing of a pair gives 0."""
     correlations, residuals, attenuation = model.correlations, [], []
     assert correlations is not None
-    cases = Cases(np.nan_to_num(model.observed_features), model.values, slice(None))
+    rows = slice(None) if some is None else some
+    values, weights = model.values[:, rows], model.weights[rows]
+    cases = Cases(np.nan_to_num(model.observed_features[:, rows]), values, slice(None))
     for e in model.correlated:
-        seen = np.flatnonzero(~np.isnan(model.values[e.response]))
-        own = np.full(len(model.weights), np.nan)
+        seen = np.flatnonzero(~np.isnan(values[e.response]))
+        own = np.full(len(weights), np.nan)
         regression = Factor(model, [e]).regression(replace(cases, where=seen))
         own[seen] = regression.derivatives(theta, 1).first[0]
         residuals.append(own)
         # A category's score is its error's mean, which varies less than the error.
-        attenuation.append(np.nanstd(own) if e.family.categorical else 1.0)
-    covariance = pairwise_moments(np.array(residuals), model.weights)[1]
+        attenuation.append(
+            own[seen].std() if e.family.categorical and len(seen) else 1.0
+        )
+    covariance = pairwise_moments(np.array(residuals), weights)[1]
     spread = np.sqrt(np.diag(covariance)) * attenuation
     matrix = np.clip(np.nan_to_num(covariance / np.outer(spread, spread)), -0.95, 0.95)
     lefts = [e.response for e in model.correlated]
@@ -133,8 +140,8 @@ def _available_cases(
     Its part of `theta` is set to the fit with no predictors.
     """
     column = model.columns[equation.response]
-    used = model.observed_features[np.concatenate(equation.features)]
-    whole = column.seen & ~np.isnan(used.sum(axis=0))
+    used = (model.observed_features[k] for k in np.concatenate(equation.features))
+    whole = column.seen & ~np.isnan(sum(used))
     enough = whole.sum() >= 30 + 5 * (equation.span.stop - equation.span.start)
     if enough and equation.family.categorical and not equation.cells:
         enough = len(np.unique(column.values[whole])) == len(column.distinct)
@@ -162,12 +169,14 @@ def _available_cases(
 
 
 def _from_moments(
-    model: BoundModel, equations: Sequence[BoundEquation], theta: Array
+    model: BoundModel, equations: Sequence[BoundEquation], theta: Array, step: int
 ) -> None:
     """Least squares from the pairwise moments, which is exact on complete data."""
     sets = [np.append(e.features[0][1:], e.response_feature or 0) for e in equations]
     used = np.unique(np.concatenate(sets))
-    means, covariance = pairwise_moments(model.observed_features[used], model.weights)
+    means, covariance = pairwise_moments(
+        model.observed_features[used, ::step], model.weights[::step]
+    )
     for equation, features in zip(equations, sets, strict=True):
         own = used.searchsorted(features)
         x, y = own[:-1], own[-1]

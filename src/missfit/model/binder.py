@@ -38,8 +38,10 @@ from missfit.model.terms import (
     Feature,
     evaluate,
 )
-from missfit.numerics.arrays import Index
+from missfit.numerics.arrays import Index, Mask
 from missfit.numerics.rank import dependent_sets
+
+_FEW_ROWS = 5_000
 
 
 class Binder:
@@ -94,9 +96,9 @@ class Binder:
             checks.check_information(e, free, len(free), sample)
         self._check_size()
 
-        items = [INTERCEPT, *(self._plain(e) for e, f in pairs if f.standardised)]
-        items += self._marks.values()
+        items = [INTERCEPT, *self._marks.values()]
         items += [c.feature for own in self._slots for s in own for c in s.coefficients]
+        items += [self._plain(e) for e, f in pairs if f.standardised]
         self._index = {feature: k for k, feature in enumerate(dict.fromkeys(items))}
         self._named = {column.name: column.values for column in self._columns}
         self._features, self._observed = FeatureSet.learnt(
@@ -146,7 +148,8 @@ class Binder:
                 equations[-1].span.stop,
             )
         fixed = with_shares_fixed(self._fixed, equations, self._cells)
-        check_shares_untied(equal := self._model.equal)
+        equal = self._model.equal
+        check_shares_untied(equal if self._cells else ())
         return BoundModel(
             equations,
             causal_order(self._equations, self._model),
@@ -202,6 +205,8 @@ class Binder:
             if "cut" in equation.per_cell:
                 terms = [*slot.coefficients[1 : len(self._marks)], *terms]
             own = self._features_of(terms)
+            if self._plainly_independent(own, seen, constant):
+                continue
             matrix, anchors = self._observed[own], self._features.anchors[own]
             # Centring is harmless only where a constant is there to take it up.
             uncentred = ~np.where(anchors > 0, np.isin(anchors, own), constant)
@@ -236,6 +241,13 @@ class Binder:
             if spared
             else slots
         )
+
+    def _plainly_independent(self, own: Index, seen: Mask, constant: bool) -> bool:
+        """Whether a few of many rows already show it."""
+        rows = np.flatnonzero(seen)
+        some = self._observed[np.ix_(own, rows[:: len(rows) // _FEW_ROWS or len(rows)])]
+        plain = constant and len(rows) > 2 * _FEW_ROWS and np.isfinite(some.sum())
+        return bool(plain) and not any(True for _ in dependent_sets(some))
 
     def _placed(
         self, source: Equation, family: Family, slots: list[Slot], start: int

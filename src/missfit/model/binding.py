@@ -59,11 +59,12 @@ def bind(
     rough = _with_stand_ins(sample)
     checks.check_columns(rough, mentioned)
     for column in (rough.columns[name] for name in model.cells):
-        if not column.has_at_most(min(MAX_CELLS, max(len(column.observed) // 2, 2))):
+        most = min(MAX_CELLS, max(len(column.observed) // 2, 2))
+        if not column.has_at_most(most):
             raise LimitError(
-                f"{column.name!r} has {len(column.distinct)} different values, and "
-                f"cells= needs a category with at most {MAX_CELLS}. Group them, or "
-                "write it as a term."
+                f"{column.name!r} has {len(column.distinct)} different values in "
+                f"{len(column.observed)} rows, and cells= needs a category with at "
+                f"most {most}. Group them, or write it as a term."
             )
     # An auxiliary stays one when a missingness equation uses it.
     own = {name for e in written if not e.gap for name in e.variables}
@@ -105,7 +106,7 @@ def bind(
     }
     fixed = latent.normalised(model, equations, notes) | fixed
     bound = Binder(model, fixed, equations, sample, notes).bound()
-    identification.check(bound, model.per_cell)
+    identification.check(bound, model)
     return replace(
         bound,
         verdicts=selection.judged(bound, mechanisms.verdicts),

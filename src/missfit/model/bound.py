@@ -171,11 +171,9 @@ class BoundEquation:
         """From the columns `where` of all the model's features."""
 
         def rows(own: Index) -> Array:
-            return (
-                features[own]
-                if isinstance(where, slice)
-                else features[own].take(where, 1)
-            )
+            in_order = len(own) and (np.diff(own) == 1).all()  # then it needs no copy
+            matrix = features[own[0] : own[-1] + 1] if in_order else features[own]
+            return matrix if isinstance(where, slice) else matrix.take(where, 1)
 
         designs: list[Design] = []
         for j, (slot, own) in enumerate(zip(self.slots, self.features, strict=True)):
@@ -284,9 +282,13 @@ class BoundModel:
     def hidden_from(self, hazard: BoundEquation) -> list[int]:
         """Its predictors that some row at risk lacks. A missing cell is not one."""
         at_risk = self.columns[hazard.response].seen
-        lacking = np.isnan(self.values[hazard.parents][:, at_risk]).any(axis=1)
+        lacking = [
+            k
+            for k in hazard.parents.tolist()
+            if (np.isnan(self.values[k]) & at_risk).any()
+        ]
         cells = self.cells.variables if self.cells else ()
-        return [k for k in hazard.parents[lacking].tolist() if k not in cells]
+        return [k for k in lacking if k not in cells]
 
     @cached_property
     def hidden_slopes(self) -> Index:

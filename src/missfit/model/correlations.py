@@ -51,10 +51,14 @@ class Correlations:
         return list(itertools.combinations(range(len(self.members)), 2))
 
     @property
+    def pair_names(self) -> list[str]:
+        return [f"corr({self.labels[a]},{self.labels[b]})" for a, b in self.pairs]
+
+    @property
     def names(self) -> list[str]:
         return [
-            f"corr({self.labels[a]},{self.labels[b]}){cell}"
-            for (a, b), own in zip(self.pairs, self.separate, strict=True)
+            name + cell
+            for name, own in zip(self.pair_names, self.separate, strict=True)
             for cell in ([f"@{label}" for label in self.cells] if own else [""])
         ]
 
@@ -142,6 +146,8 @@ def correlated_among(equations: Sequence[Equation], notes: list[str]) -> list[in
             f"The model has {len(members)} correlated equations, and the limit is "
             f"{MAX_CORRELATED}. Fit fewer at once, or link them through latent=."
         )
+    if len(members) < 2:
+        notes.append("correlated=True found no second equation to correlate.")
     return members if len(members) > 1 else []
 
 

@@ -15,6 +15,7 @@ from missfit.model.expression import squeezed, suggestion
 from missfit.model.parameters import spellings
 from missfit.model.sample import Sample
 from missfit.model.selection import closed_shares
+from missfit.model.spec import Model
 from missfit.model.terms import Feature, evaluate
 
 
@@ -29,8 +30,8 @@ def check_cells_have_rows(marks: Mapping[str, Feature], sample: Sample) -> None:
             )
 
 
-def check(model: BoundModel, per_cell: Sequence[str]) -> None:
-    _check_per_cell(model, per_cell)
+def check(model: BoundModel, specified: Model) -> None:
+    _check_per_cell(model, specified)
     closed = closed_shares(model)
     for equation in model.equations:
         if equation.source.formula.cells and equation.source.origin == "written":
@@ -43,9 +44,9 @@ def check(model: BoundModel, per_cell: Sequence[str]) -> None:
         _check_correlations(model, model.correlations)
 
 
-def _check_per_cell(model: BoundModel, per_cell: Sequence[str]) -> None:
+def _check_per_cell(model: BoundModel, specified: Model) -> None:
     """Each name must have taken effect."""
-    possible = ["corr"] * bool(model.correlations)
+    possible = ["corr"] * specified.correlated
     for e in (e for e in model.equations if e.source.origin in ("written", "latent")):
         kinds = ["cut"] * bool(e.family.n_cuts and e.family.categorical)
         kinds += [shape.name for shape in e.family.shapes[:1]]
@@ -53,8 +54,8 @@ def _check_per_cell(model: BoundModel, per_cell: Sequence[str]) -> None:
         names = [e.variable, *(model.columns[k].name for k in e.parts)]
         possible += [f"{kind}({name})" for kind in kinds for name in names]
     if model.correlations:
-        possible += [name.partition("@")[0] for name in model.correlations.names]
-    for name in per_cell:
+        possible += model.correlations.pair_names
+    for name in specified.per_cell:
         if set(map(squeezed, possible)).isdisjoint(spellings(name)):
             raise ModelError(
                 f"per_cell= names {name!r}, which is not a parameter that can differ "

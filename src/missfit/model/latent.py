@@ -11,8 +11,10 @@ from missfit.families import Normal
 from missfit.families.regression import fit_regressions
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.equation import Equation
+from missfit.model.expression import squeezed
 from missfit.model.sample import Sample
 from missfit.model.spec import Model
+from missfit.model.terms import Feature
 from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.optimise import Space
 
@@ -63,7 +65,11 @@ def normalised(
         if e.origin == "latent"
         and not (e.per_cell or _with_offset(e.variable, equations))
     ]
-    free = [name for name in free if f"sigma({name})" not in model.fixed]
+    free = [
+        name
+        for name in free
+        if squeezed(f"sigma({name})") not in map(squeezed, model.fixed)
+    ]
     notes += [
         f"{name!r} is in no offset(), so sigma({name}) is 1, and its first loading is "
         "taken to be positive unless a constraint decides."
@@ -121,13 +127,19 @@ def loadings(model: BoundModel, variable: int) -> list[int]:
 def turned(model: BoundModel, theta: Array) -> Array | None:
     """The same fit with each first loading positive, if any is negative."""
     parameters, start = model.parameters, theta
+    cell_of = {
+        k: c.feature.cell
+        for e in model.equations
+        for slot, place in zip(e.slots, e.places, strict=True)
+        for k, c in enumerate(slot.coefficients, place.start)
+    }
     for variable in model.latent:
-        by_cell: dict[str, list[int]] = {}
+        by_cell: dict[Feature | None, list[int]] = {}
         for k in loadings(model, variable):
             if parameters.natural(theta)[0][k] != 0:
-                by_cell.setdefault(parameters.names[k].partition("@")[2], []).append(k)
+                by_cell.setdefault(cell_of[k], []).append(k)
         sets = list(by_cell.values())
-        for own in [[k for s in sets for k in s]] if "" in by_cell else sets:
+        for own in [[k for s in sets for k in s]] if None in by_cell else sets:
             if theta[min(own)] < 0:
                 values = parameters.natural(theta)[0]
                 moved = parameters.moved(theta, {k: -values[k] for k in own})

@@ -93,6 +93,14 @@ def check_applicable(
     nowhere = np.zeros(len(sample.rows), dtype=bool)
     for equation in equations:
         response = columns[equation.variable]
+        parts = {n: masks.get(n, nowhere) for n in parts_of(equation.variable)}
+        for name, own in parts.items():
+            if (rows := own & ~np.logical_and.reduce([*parts.values()])).any():
+                raise DataError(
+                    f"The part {name!r} is not applicable in {sample.row_name(rows)}, "
+                    "where other parts apply, so that row divides a different whole. "
+                    "Merge it with another part, or leave such rows out with subset=."
+                )
         for name in (name for name in equation.predictors if name in absent):
             left = absent.get(equation.variable, nowhere)
             if equation.origin == "auxiliary":

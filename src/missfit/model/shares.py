@@ -16,6 +16,11 @@ from missfit.numerics.rules import log_sum
 PREFIX = "pi@"
 
 
+def is_share(name: str) -> bool:
+    """For a model that has cells."""
+    return squeezed(name).startswith(PREFIX)
+
+
 def _automatic(
     equations: Sequence[BoundEquation], cells: Cells | None
 ) -> list[BoundEquation]:
@@ -56,7 +61,7 @@ def as_log_odds(
     labels: Sequence[str],
 ) -> dict[str, float]:
     """`given` with its shares replaced. One of them may be left to the others."""
-    found = {n: x for n, x in given.items() if not squeezed(n).startswith(PREFIX)}
+    found = {n: x for n, x in given.items() if not is_share(n)}
     if len(found) == len(given):
         return found
     shares = np.full(len(labels), np.nan)
@@ -89,7 +94,7 @@ def with_shares_fixed(
 
 
 def check_shares_untied(equal: Sequence[Sequence[str]]) -> None:
-    if any(squeezed(name).startswith(PREFIX) for group in equal for name in group):
+    if any(is_share(name) for group in equal for name in group):
         raise ModelError(
             "equal= cannot tie the cells' probabilities. Give their values in fixed=, "
             "or test them with joint.wald_test."
@@ -98,6 +103,8 @@ def check_shares_untied(equal: Sequence[Sequence[str]]) -> None:
 
 def _cell(name: str, labels: Sequence[str]) -> int:
     names = [PREFIX + label for label in labels]
+    if name in names:
+        return names.index(name)
     if squeezed(name) not in map(squeezed, names):
         raise ModelError(
             f"{name!r} is not a cell's probability." + suggestion(name, names)

@@ -108,7 +108,8 @@ class Model:
         if not isinstance(correlated, bool | np.bool_):
             raise ModelError(f"correlated must be True or False, not {correlated!r}.")
         self.correlated = bool(correlated)
-        self.cells, self.per_cell = read_names(cells), read_names(per_cell)
+        self.cells = tuple(name.strip("`") for name in read_names(cells))
+        self.per_cell = read_names(per_cell)
         self.latent = read_names(latent)
         self.bounds = read_bounds(bounds or {})
         self.reasons = read_reasons(reasons or {})
@@ -154,6 +155,7 @@ class Model:
         beside = {*self.auxiliary, *self.reasons.values(), *ends}
         beside |= {*self.cells, *self.latent}
         beside |= {name + SUFFIX for name in columns}
+        beside |= {part for f in self.formulas for part in parts_of(f.variable)}
         others = [name for name in columns if name not in beside]
         formulas = [formula.among(others) for formula in self.formulas]
         for name in (formula.variable for formula in self.formulas):

@@ -253,11 +253,18 @@ class Factors:
         levels = itertools.product(
             *([(f, k) for k in range(len(f.labels))] for f in factors)
         )
-        return {
+        found = {
             ",".join(f.labels[k] for f, k in own): Feature(frozenset(own))
             for own in levels
             if own
         }
+        if factors and len(found) < count:
+            raise DataError(
+                "Commas in the levels of "
+                f"{', '.join(repr(f.expression.text) for f in factors)} give two cells "
+                "one name. Rename those levels."
+            )
+        return found
 
     def coefficients(
         self, formula: Formula, has_cuts: bool = False

@@ -196,7 +196,7 @@ def _line_search(
             if gain > 1e-4 * length * slope or (flatter and gain > -blur):
                 return trial, found
         length *= 0.4
-        if length * slope < max(1e-14, tolerance**2):
+        if length * slope < max(1e-14, min(tolerance, 0.01) ** 2):
             break
     return None
 

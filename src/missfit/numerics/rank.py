@@ -19,12 +19,13 @@ def dependent_sets(matrix: Array, constant: bool = True) -> Iterator[Index]:
     A set is looked for among the rows without gaps, and then on the columns without
     gaps. It must hold on every column that has all of its members.
     """
-    gaps = np.isnan(matrix)
-    whole = np.flatnonzero(~gaps.any(axis=1))
+    whole = np.flatnonzero(~np.isnan(matrix.sum(axis=1)))
+    if len(whole) == len(matrix):
+        yield from _dependent(matrix, constant)
+        return
     for members in _dependent(matrix[whole], constant):
         yield whole[members]
-    if len(whole) == len(matrix):
-        return
+    gaps = np.isnan(matrix)
     complete = ~gaps.any(axis=0)
     if complete.sum() > len(matrix) + 1:
         candidates = list(_dependent(matrix[:, complete], constant))

@@ -26,14 +26,16 @@ class HeldCorrelations(Scenario):
         bound, design = job.bind()
         parameters, axes, notes = bound.parameters, [], []
         for d in departures:
-            if d.group is not None:
-                raise ModelError("A correlation cannot vary by=. Use shift= or slope=.")
+            if d.group is not None or level is not None:
+                raise ModelError(
+                    "A correlation takes no by= or level=. Use shift= or slope=."
+                )
             if d.grid is not None and np.abs(d.grid).max() >= 1:
                 raise ModelError("correlation= must lie strictly between -1 and 1.")
             link = _link(bound, d)
             axes.append(dict.fromkeys(link.positions, 1.0))
-            name = parameters.names[link.positions[0]].partition("@")[0]
-            notes.append(f"{d.name} is the value at which {name} is held.")
+            own = ", ".join(parameters.names[k] for k in link.positions)
+            notes.append(f"{d.name} is the value given to {own}.")
         held = [k for axis in axes for k in axis]
         names = {s for k in held for s in spellings(parameters.names[k])}
         if any(

@@ -163,8 +163,10 @@ def _unconstrained(
 
     def stays(name: str) -> bool:
         """A slope also takes the place of its hazard's correlations."""
-        plain = squeezed(name).partition("@")[0]
-        return plain not in names and not re.match(rf"corr\((.*,)?({gaps})[,)]", plain)
+        plain = squeezed(name)
+        per_cell = model.cells and plain.startswith(tuple(f"{n}@" for n in names))
+        own = plain in names or per_cell
+        return not (own or re.match(rf"corr\((.*,)?({gaps})[,)]", plain))
 
     fixed = {name: x for name, x in model.fixed.items() if stays(name)}
     notes += [

@@ -25,7 +25,7 @@ class Rows:
         self, roles: Roles, values: Array, weights: Array, keys: Array
     ) -> None:
         model, self.keys = roles.model, keys
-        self.level = 0  # of the Sobol points in a correlated factor
+        self.level = 0  # of the rules by which a group integrates its own gaps
         self.roles, self.values, self.weights = roles, values, weights
         self.missing = np.isnan(values)
         self.plan = Plan(roles, self.missing, model.bounded(values))
@@ -43,8 +43,9 @@ class Rows:
         vars(self).pop("filled", None)
 
     def regression(self, factor: Factor, rows: Index) -> Regression:
+        where = slice(None) if len(rows) == len(self.weights) else rows
         return factor.regression(
-            self.cases(factor, self.features, self.filled, rows, rows)
+            self.cases(factor, self.features, self.filled, where, rows)
         )
 
     def cases(

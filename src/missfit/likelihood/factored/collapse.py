@@ -116,24 +116,26 @@ def leading(directions: list[Array], count: int) -> list[Array]:
 
 
 def lay_nodes(
-    regressions: Sequence[Regression], theta: Array, shape: tuple[int, int], rung: int
-) -> tuple[Array, Array]:
-    """Nodes (D, K, N) at the posterior mode of t, and log weights with its prior."""
-    mode, root = _mode(regressions, theta, shape)
+    regressions: Sequence[Regression], theta: Array, start: Array, rung: int
+) -> tuple[Array, Array, Array]:
+    """The mode of t, nodes (D, K, N) there, and log weights with its prior."""
+    (mode, root), shape = _mode(regressions, theta, start), start.shape
     standard, log_weights = standard_rule(shape[0], rung)
     nodes = solve_upper(root, standard[:, :, None])
     nodes += mode[:, None]
     constant = np.log(np.diagonal(root)).sum(axis=1) + shape[0] * LOG_2PI / 2
-    return nodes, (log_weights[:, None] - constant) - np.einsum(
-        "dkn,dkn->kn", nodes, nodes
-    ) / 2
+    return (
+        mode,
+        nodes,
+        (log_weights[:, None] - constant) - np.einsum("dkn,dkn->kn", nodes, nodes) / 2,
+    )
 
 
 def _mode(
-    regressions: Sequence[Regression], theta: Array, shape: tuple[int, int]
+    regressions: Sequence[Regression], theta: Array, t: Array
 ) -> tuple[Array, Array]:
-    """Damped Newton steps; also returns the Cholesky factor of the curvature."""
-    terms = []
+    """Damped Newton steps from `t`; also the Cholesky factor of the curvature."""
+    terms, shape = [], t.shape
     for regression in regressions:
         slots: list[Array] = []
         slopes = {}
@@ -169,7 +171,7 @@ def _mode(
         # Never wider than the prior, where the density is not log-concave.
         return value, gradient, cholesky(curvature, 1.0)
 
-    t, damping = np.zeros(shape), np.ones(shape[1])
+    damping = np.ones(shape[1])
     value, gradient, root = look(t)
     for _ in range(_MAX_STEPS):
         step = np.nan_to_num(damping * solve(root, gradient), posinf=0, neginf=0)

@@ -17,6 +17,7 @@ from missfit.families.correlated import Correlated
 from missfit.families.designs import Constant, Dense, Design, Sparse
 from missfit.families.regression import Regression
 from missfit.families.selected import Selected
+from missfit.likelihood import ROUGH
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.selection import closed_shares
 from missfit.numerics.arrays import Array, Index, Mask
@@ -174,7 +175,7 @@ class WithHazards(Factor):
             designs += [Dense(ends[0]), Dense(ends[1] - ends[0])]
             places += [hazard.places[0]] * 2
             links.append((part, getattr(hazard.family, "link", "logit")))
-        family = Selected(base, tuple(links))
+        family = Selected(base, tuple(links), rough=cases.level == ROUGH)
         response = family.arranged(
             cases.blanked(bounded.outcomes), cases.blanked(self.responses[1:])
         )

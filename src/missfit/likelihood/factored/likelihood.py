@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -120,6 +121,9 @@ class FactoredLikelihood:
     def totals(self, theta: Array, order: int) -> Totals:
         if self._last and self._last[0] == (theta.tobytes(), order):
             return self._last[1]
+        if self._last and self._last[0] == (theta.tobytes(), 2) and order == 1:
+            nothing = np.zeros((0, 0))
+            return replace(self._last[1], information=nothing, complete=nothing)
         tasks: list[Callable[[Array, int], Totals]] = []
         for partition in self._partitions:
             tasks += [partition.seen_totals] if partition.seen else []

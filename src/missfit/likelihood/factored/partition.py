@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from missfit.likelihood import ROUGH
 from missfit.likelihood.factored.axes import Axes
 from missfit.likelihood.factored.block import Block, Nodes, Rows
 from missfit.likelihood.factored.factors import Factor
@@ -40,12 +41,13 @@ class Piece:
     kind: Kind
     rung: int = 0
     kept: Block | None = None
+    mode: Array | None = None  # of a latent variable, when the rules were laid
 
     def block(self) -> Block:
         return self.kept or Block(self.rows, self.nodes, self.kind)
 
     def posterior(self, theta: Array, order: int) -> Posterior:
-        return Posterior(self.block(), theta, order, self.rung)
+        return Posterior(self.block(), theta, order, self.rung, self.mode)
 
     def totals(self, theta: Array, order: int) -> Totals:
         return self.posterior(theta, order).totals()
@@ -108,7 +110,8 @@ class Partition:
         return self.layout.is_fixed and not approximate
 
     def adapt(self, theta: Array, accuracy: Accuracy, level: int) -> None:
-        if self.rows.plan.is_sampled and level != self.rows.level:
+        rough = self.rows.roles.shares and ROUGH in (level, self.rows.level)
+        if (self.rows.plan.is_sampled or rough) and level != self.rows.level:
             self.rows.level, self._placed = level, False
             self._make_plain()
         if not (self._placed and self.layout.is_fixed):
@@ -194,24 +197,30 @@ class Partition:
             last -= 1
         # A probe adds nothing to the likelihood, so its needs do not show there.
         least = CURVED_RUNGS.get(dimension, 1) if block.probe else 0
-        if self.rows.roles.model.latent:  # its variance's score needs higher moments
+        if (
+            latent := self.rows.roles.model.latent
+        ):  # its variance's score needs higher moments
             least = max(least, _LATENT_RUNGS.get(dimension, 0))
         piece.rung = min(max(piece.rung, least), last)
         tolerance = accuracy.tolerance
+        if latent and not accuracy.sampled:
+            tolerance /= 10  # every row has the integral, and their errors share a sign
         if dimension > GAUSS_DIMENSIONS:  # Sobol points gain digits slowly
             tolerance = Accuracy(accuracy.level, sampled=True).tolerance
         if (
             accuracy.level == 0
             and len(block.nodes) > 2 * _TRIED
-            and not piece.kind.has_outer
+            and not (piece.kind.has_outer or latent)
         ):
             # A sample will do, since the next level looks at every row.
             some = block.nodes.take(slice(None, None, len(block.nodes) // _TRIED))
             block = Block(self.rows, some, piece.kind)
         weights = block.row_weights[block.starts]
-        values = Posterior(block, theta, 0, piece.rung).row_values
+        first = Posterior(block, theta, 0, piece.rung)
+        values, mode = first.row_values, first.mode if latent else None
+        piece.mode = mode
         while piece.rung < last:
-            finer = Posterior(block, theta, 0, piece.rung + 1).row_values
+            finer = Posterior(block, theta, 0, piece.rung + 1, mode).row_values
             if np.abs(finer - values) @ weights < tolerance * weights.sum():
                 break
             piece.rung, values = piece.rung + 1, finer

@@ -36,9 +36,18 @@ class Posterior:
         The highest derivative that will be asked for.
     rung
         Which of the standard rules integrates over t.
+    start
+        Where to begin looking for the mode of t; by default at 0.
     """
 
-    def __init__(self, block: Block, theta: Array, order: int, rung: int) -> None:
+    def __init__(
+        self,
+        block: Block,
+        theta: Array,
+        order: int,
+        rung: int,
+        start: Array | None = None,
+    ) -> None:
         self.block, self._theta, self._order = block, theta, order
         self.log_terms = block.log_weight.copy()
         self._static = [r.derivatives(theta, order) for r, _ in block.static]
@@ -58,6 +67,7 @@ class Posterior:
         self.nodes: Array = np.empty((0, 1, len(block.nodes)))
         self._node_shares: Array = np.ones((1, len(block.nodes)))
         self._moving: list[Regression] = []
+        self.mode = start
         if self._spread is not None and block.kind.dimension:
             self._collapse(self._spread, rung)
         # A far node can round onto a bound, where the density is undefined or infinite.
@@ -73,7 +83,8 @@ class Posterior:
         self.directions = leading(directions, block.kind.dimension)
         moving = [d.along(self._inner_mean, self.directions) for d in block.moving]
         shape = len(self.directions), len(block.nodes)
-        self.nodes, log_terms = lay_nodes(moving, theta, shape, rung)
+        start = np.zeros(shape) if self.mode is None else self.mode
+        self.mode, self.nodes, log_terms = lay_nodes(moving, theta, start, rung)
         self._moving = [at_nodes(regression, self.nodes) for regression in moving]
         self._found = [r.derivatives(theta, self._order) for r in self._moving]
         for found in self._found:
