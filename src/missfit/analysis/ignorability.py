@@ -145,6 +145,13 @@ def foundations(model: BoundModel) -> list[tuple[bool, str]]:
                 if model.columns[k].name in named and k in model.modelled_by
             ]
             hidden = [k for k in hidden if k in model.hidden_from(e)]
+            # A value seen both where the gap is and where it is not shows its slope.
+            shown = (
+                model.columns[e.response].take(~np.isnan(model.values[k]))
+                for k in hidden
+            )
+            if not e.source.hazards and not any(own.has_at_most(1) for own in shown):
+                continue
             spare = [
                 name
                 for k in hidden
@@ -180,11 +187,10 @@ def _instruments(model: BoundModel) -> list[tuple[bool, str]]:
             continue
         name, outcome = model.parameters.names[free[0]], link.outcome.variable
         advice = f"See profile({name!r}) and mf.sensitivity."
-        spare = [
-            n
-            for n in link.hazard.source.predictors
-            if n not in link.outcome.source.predictors
-        ]
+        # One that is itself modelled with or from the outcome is not left out of it.
+        related = {*link.outcome.parents, *model.descendants(link.outcome.response)}
+        related |= {e.response for e in model.correlated}
+        spare = [model.columns[k].name for k in link.hazard.parents if k not in related]
         if spare:
             note = (
                 f"{name} rests on jointly normal errors, and on {outcome!r} not "
@@ -239,6 +245,8 @@ def _notes_on_terms(model: BoundModel) -> list[str]:
         for n in e.source.predictors
         if n not in written and not isinstance(n, Indicator)
     )
+    for link in (link for link in links(model) if link.own):  # those are instruments
+        only = {n: None for n in only if n not in link.hazard.source.predictors}
     notes = []
     if only and not model.equations[0].source.gap:
         notes.append(

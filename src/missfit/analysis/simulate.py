@@ -23,7 +23,7 @@ from missfit.errors import DataError, ModelError
 from missfit.families import Beta, Binomial, Family, Flexible, Multinomial, Normal
 from missfit.families.categorical import Categories
 from missfit.model.bound import BoundModel, cut_names, slots_of
-from missfit.model.correlations import Correlations, correlated_among
+from missfit.model.correlations import Correlations, correlated_among, redundant_pairs
 from missfit.model.derived import Composition, Gap, Indicator, parts_of
 from missfit.model.equation import Equation
 from missfit.model.expression import squeezed, suggestion
@@ -118,6 +118,8 @@ def simulate(
                 correlations = Correlations.of(
                     written, members, specified.per_cell, labels, 0
                 )
+                idle = tuple(redundant_pairs(written, members, ()).values())
+                values.offer((n, 0.0) for n in correlations.names if n.startswith(idle))
                 drawing.correlate(correlations, named)
             drawn = drawing.draw(equation, own, slots_of(equation, own, factors), named)
             for label, part in _by_name(equation, drawn).items():
@@ -291,7 +293,11 @@ class _Values:
         return False
 
     def offer(self, defaults: Iterable[tuple[str, float]]) -> None:
-        new = {name: x for name, x in defaults if squeezed(name) not in self._given}
+        new = {
+            name: x
+            for name, x in defaults
+            if self._given.keys().isdisjoint(spellings(name))
+        }
         self._exact = self._exact | new
         self._given |= {squeezed(name): x for name, x in new.items()}
 

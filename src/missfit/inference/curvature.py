@@ -12,7 +12,7 @@ from missfit.errors import NotIdentifiedError
 from missfit.inference.estimate import Solution
 from missfit.likelihood.factored.factors import groups_of
 from missfit.model.bound import BoundEquation, BoundModel
-from missfit.model.latent import latent_spreads
+from missfit.model.latent import latent_spreads, runaway_loadings
 from missfit.numerics.arrays import Array, Mask
 
 # A linear predictor whose standard error is this large is on its way to infinity.
@@ -48,6 +48,7 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
     ]
     held: list[Array] = [np.eye(size)[:, unknown]]
     steep = _steep_slopes(model, solution)
+    runaway = runaway_loadings(model, solution.theta)
     # The analysis rests on these, so a coefficient at infinity in them voids it.
     central = [e.response for e in (model.equations[0], *model.correlated)]
     for equation in model.equations:
@@ -84,7 +85,7 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
                 "boundary: some values are never seen in a group, and get probability "
                 "0 there."
             )
-    extreme = _extreme_correlations(model, solution)
+    extreme = _extreme_correlations(model, solution) | runaway
     if steep.any() or extreme.any():
         separation = failure
         first = parameters.names[int((steep if steep.any() else extreme).argmax())]
@@ -96,6 +97,13 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
         )
         if separation and not steep.any():
             failure = separation
+        elif runaway.any():
+            failure = (
+                f"The fit is on a boundary: the loading {_names(model, runaway)} runs "
+                "to infinity, leaving that outcome no error but the latent variable. "
+                "Wald errors are not given. Use an offset, or set the loading with "
+                "fixed=."
+            )
         elif not steep.any():
             failure = (
                 f"The fit is on a boundary, at the limit of {_names(model, extreme)}, "
@@ -164,9 +172,11 @@ def examine(model: BoundModel, solution: Solution) -> Curvature:
                 "Merge a group that is censored in every row, or fix sigma if all the "
                 "bounds are at one threshold."
             )
+        cause = ", because the values that would show it are missing"
+        cause *= not (model.latent or model.correlated)
         raise NotIdentifiedError(
-            f"The data cannot determine {names}: the information is singular, because "
-            f"the values that would show it are missing. {remedy}"
+            f"The data cannot determine {names}: the information is singular{cause}. "
+            f"{remedy}"
         )
     if flat.any():
         unknown = unknown | _involved(model, directions[:, flat])
@@ -287,11 +297,13 @@ def _yardstick(model: BoundModel, complete: Array) -> Array:
         own = np.arange(e.span.start, e.span.stop)
         complete[own, own] += 0.01 * model.weights[rows].sum()
     # A group integrates its own gaps, so its information does not count them.
-    grouped = model.parameters.is_correlation.copy()
+    step = len(model.rows) // 5_000 + 1
     for e in (e for group in groups_of(model) for e in group.members):
-        grouped[e.span] = True
-    own = np.flatnonzero(grouped)
-    complete[own, own] += 0.01 * model.weights.sum()
+        for features, place in zip(e.features, e.places, strict=True):
+            x = np.nan_to_num(model.observed_features[features, ::step])
+            complete[place, place] += 0.01 * step * (x * model.weights[::step]) @ x.T
+    own = np.flatnonzero(model.parameters.is_correlation)
+    complete[own, own] += 0.3 * model.weights.sum()
     return complete
 
 

@@ -12,7 +12,7 @@ from missfit.display.text import listed
 from missfit.errors import ModelError
 from missfit.families import Normal
 from missfit.model.bound import BoundEquation, BoundModel
-from missfit.model.selection import links
+from missfit.model.selection import is_hidden, links
 from missfit.numerics.arrays import Array, Index
 
 HYPOTHESES = {
@@ -63,15 +63,14 @@ def partial_correlations(
 class Hypothesis:
     """That some slopes are 0, as is each outcome's correlation with each hazard.
 
-    `outcomes`, `hazards` and `given` are positions among the correlated equations.
+    Each of `pairs` has positions among the correlated equations: an outcome, a hazard,
+    and the outcomes given which their correlation is partial.
     """
 
     model: BoundModel
     name: str
     slopes: Sequence[int]
-    outcomes: Sequence[int]
-    hazards: Sequence[int]
-    given: Sequence[int]  # the correlations are partial, given these
+    pairs: Sequence[tuple[int, int, Sequence[int]]]
 
     @staticmethod
     def of(model: BoundModel, name: str) -> Hypothesis:
@@ -81,19 +80,26 @@ class Hypothesis:
             if e.source.gap
             for k in slopes_denied(model, e, name)
         ]
-        members = dict(enumerate(model.correlated))
+        place, pairs = {e.response: k for k, e in enumerate(model.correlated)}, []
         selecting = {link.hazard.response for link in links(model)}
-        hazards = [k for k, e in members.items() if e.response in selecting]
-        outcomes = [k for k in members if hazards and k not in hazards]
-        gaps = np.isnan(model.values)
-        given = [k for k in outcomes if not gaps[members[k].response].any()]
-        if name == "covariate_dependent":
-            given = []
-        elif name == "mar" and given != outcomes:
-            # No row shows the normal variable beneath a category.
-            given = [k for k in given if isinstance(members[k].family, Normal)]
-        outcomes = [k for k in outcomes if k not in given]
-        return Hypothesis(model, name, slopes, outcomes, hazards, given)
+        outcomes = [e for e in model.correlated if e.response not in selecting]
+        for hazard in (e for e in model.correlated if e.response in selecting):
+            given = [e for e in outcomes if not is_hidden(model, e, hazard)]
+            if name == "covariate_dependent":
+                given = []
+            elif name == "mar" and len(given) < len(outcomes):
+                # No row shows the normal variable beneath a category.
+                given = [e for e in given if isinstance(e.family, Normal)]
+            known = [place[e.response] for e in given]
+            others = (place[e.response] for e in outcomes)
+            pairs += [
+                (k, place[hazard.response], known) for k in others if k not in known
+            ]
+        return Hypothesis(model, name, slopes, pairs)
+
+    @property
+    def given(self) -> list[int]:
+        return sorted({k for _, _, own in self.pairs for k in own})
 
     @property
     def label(self) -> str:
@@ -101,15 +107,18 @@ class Hypothesis:
 
     @property
     def is_linear(self) -> bool:
-        return not (self.outcomes and self.given)
+        return not self.given
 
     @property
     def positions(self) -> list[int]:
         """The parameter that each constraint is chiefly about."""
         if self.model.correlations is None:
             return list(self.slopes)
-        own = self.model.correlations.positions[:, list(self.outcomes)]
-        return [*self.slopes, *own[:, :, list(self.hazards)].ravel().tolist()]
+        own = self.model.correlations.positions
+        return [
+            *self.slopes,
+            *(k for a, b, _ in self.pairs for k in own[:, a, b].tolist()),
+        ]
 
     @property
     def zeros(self) -> dict[str, float]:
@@ -121,15 +130,17 @@ class Hypothesis:
     def at(self, theta: Array) -> tuple[Array, Array]:
         """The values that it says are 0, and their Jacobian."""
         parameters, correlations = self.model.parameters, self.model.correlations
-        if self.name == "covariate_dependent" or not (correlations and self.outcomes):
+        if self.name == "covariate_dependent" or not (correlations and self.pairs):
             values, jacobian = parameters.natural(theta)
             return values[self.positions], jacobian[self.positions]
 
         def partials(at: Array) -> Array:
-            found = partial_correlations(
-                correlations.matrices(at), self.outcomes, self.hazards, self.given
-            )
-            return np.asarray(np.arctanh(found.ravel()))
+            matrices = correlations.matrices(at)
+            found = [
+                partial_correlations(matrices, [a], [b], own)
+                for a, b, own in self.pairs
+            ]
+            return np.asarray(np.arctanh(np.ravel(found)))
 
         values, steps = partials(theta), 1j * _TINY * np.eye(len(theta))
         jacobian = np.zeros((len(values), len(theta)))

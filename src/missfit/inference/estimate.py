@@ -18,6 +18,7 @@ from missfit.likelihood import Likelihood
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.model.bound import BoundModel
 from missfit.model.correlations import Correlations
+from missfit.model.latent import runaway_loadings
 from missfit.model.spec import read_values
 from missfit.numerics.arrays import Array
 from missfit.numerics.optimise import Objective, Optimum, Totals, maximise
@@ -362,6 +363,9 @@ class _Search:
         def steepness(at: Array) -> float:
             return float(np.abs(at[self._model.hidden_slopes]).max(initial=0))
 
+        def runs_away(at: Array) -> bool:
+            return bool(runaway_loadings(self._model, at).any())
+
         # A hazard that has grown much steeper needs a finer rule.
         steep = (
             np.inf if likelihood.is_exact else min(1 + 1.5 * steepness(theta), STEEPEST)
@@ -377,7 +381,9 @@ class _Search:
                 curvature=curvature,
                 finish=finish,
                 observer=observe,
-                halt=lambda at: steepness(at) > steep or self._is_cramped(at),
+                halt=lambda at: (
+                    steepness(at) > steep or self._is_cramped(at) or runs_away(at)
+                ),
             )
         else:
             optimum = expectation_maximisation(
@@ -390,6 +396,9 @@ class _Search:
                 observer=observe,
             )
         self._iterations += optimum.iterations
+        if not optimum.converged and runs_away(optimum.theta):
+            totals = likelihood.totals(optimum.theta, 2)
+            raise _Escape(replace(optimum, totals=totals, converged=True))
         if not optimum.converged and self._is_cramped(optimum.theta):
             theta = self._along_wall(likelihood, optimum.theta)
             return self._climb(likelihood, theta, None, tolerance, finish, most)

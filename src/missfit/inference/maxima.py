@@ -18,7 +18,7 @@ from missfit.inference.start import nearest_allowed, starting_values
 from missfit.likelihood import ROUGH, Completions, Likelihood
 from missfit.likelihood.factored.likelihood import FactoredLikelihood, row_keys
 from missfit.model.bound import BoundModel
-from missfit.model.latent import turned
+from missfit.model.latent import runaway_loadings, turned
 from missfit.model.selection import links
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Optimum, Space, Totals, maximise
@@ -194,7 +194,8 @@ class _Scout:
             return last
 
         def halt(at: Array) -> bool:
-            return self._is_known(at, last.gradient, peaks)
+            known = self._is_known(at, last.gradient, peaks)
+            return known or bool(runaway_loadings(model, at).any())
 
         # These surfaces bend quickly, and their information costs little more to have.
         joint = bool(model.latent or model.correlations)

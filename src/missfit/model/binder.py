@@ -18,7 +18,7 @@ from missfit.model.bound import (
     slots_of,
 )
 from missfit.model.coarse import bound_names, with_stand_ins
-from missfit.model.correlations import Correlations, correlated_among
+from missfit.model.correlations import Correlations, correlated_among, redundant_pairs
 from missfit.model.derived import parts_of
 from missfit.model.equation import Equation
 from missfit.model.expression import column_expression, squeezed
@@ -54,7 +54,16 @@ class Binder:
         notes: list[str],
     ) -> None:
         self._model, self._fixed, self._equations = model, fixed, equations
-        self._members = correlated_among(equations, notes) if model.correlated else []
+        members = correlated_among(equations, notes) if model.correlated else []
+        named = [name for group in (fixed, *model.equal) for name in group]
+        self._redundant = redundant_pairs(equations, members, named)
+        notes += [
+            f"{name} is held at 0: one predicts the other and has no instrument, so it "
+            "would only repeat that slope. To assume another value, use fixed=."
+            for name in self._redundant.values()
+        ]
+        linked = set(itertools.combinations(members, 2)) - set(self._redundant)
+        self._members = sorted({k for pair in linked for k in pair})
         sample = exact.having(
             with_stand_ins(exact, e.variable, e.family) for e in equations
         )
@@ -147,7 +156,10 @@ class Binder:
                 list(self._marks),
                 equations[-1].span.stop,
             )
-        fixed = with_shares_fixed(self._fixed, equations, self._cells)
+        fixed = dict(with_shares_fixed(self._fixed, equations, self._cells))
+        for name in correlations.names if correlations else ():
+            if name.startswith(tuple(self._redundant.values())):
+                fixed[name] = 0.0
         equal = self._model.equal
         check_shares_untied(equal if self._cells else ())
         return BoundModel(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from missfit.errors import LimitError, ModelError
 from missfit.families import Binomial, Family, Multinomial, Normal, Ordinal
 from missfit.model.derived import sources
 from missfit.model.equation import Equation
+from missfit.model.expression import squeezed
 from missfit.model.parameters import spellings
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Totals
@@ -127,7 +128,7 @@ def as_probit(family: Family | None, name: str) -> Family | None:
 
 
 def correlated_among(equations: Sequence[Equation], notes: list[str]) -> list[int]:
-    """The positions of those whose errors are correlated, if two or more are."""
+    """The positions of those whose errors may be correlated, if two or more may."""
     members, has_cells = [], any(e.formulas[0].cells for e in equations)
     for k, e in enumerate(equations):
         # The cells, their predictors and their gaps come before all the errors.
@@ -151,25 +152,41 @@ def correlated_among(equations: Sequence[Equation], notes: list[str]) -> list[in
     return members if len(members) > 1 else []
 
 
+def redundant_pairs(
+    equations: Sequence[Equation], members: Sequence[int], named: Collection[str]
+) -> dict[tuple[int, int], str]:
+    """The correlations that would only repeat a slope, unless they are `named`.
+
+    That is so where one variable predicts the other, and has no instrument.
+    """
+
+    def given(e: Equation) -> set[str]:
+        return set(replace(e.formula, held=()).predictors)
+
+    found, spelt = {}, [s for name in named for s in spellings(name)]
+    for a, b in itertools.combinations(members, 2):
+        name = f"corr({equations[a].variable},{equations[b].variable})"
+        pairs = itertools.permutations((equations[a], equations[b]))
+        repeats = any({e.variable, *given(e)} <= given(child) for e, child in pairs)
+        if repeats and not any(s.startswith(squeezed(name)) for s in spelt):
+            found[a, b] = name
+    return found
+
+
 def _is_normal_beneath(equation: Equation) -> bool:
     family = equation.family or Normal()
     return isinstance(family, Normal | Binomial | Ordinal) and not family.known_column
 
 
 def _why_apart(equation: Equation, equations: Sequence[Equation]) -> str | None:
-    """A correlation would only repeat a slope that the model already has."""
     if gap := equation.gap:
         used = {s for name in equation.predictors for s in sources(name)}
         direct = not used.isdisjoint(sources(gap.variable))
         return f"it depends on {gap.variable!r} itself" if direct else None
-    children = [e for e in equations if equation.variable in e.predictors]
-    children = [e for e in children if e.origin == "written" and not e.gap]
-    if equation is equations[0] or not children:
-        return None
-    if not _is_normal_beneath(equation):
+    outcomes = (e for e in equations if e.origin == "written" and not e.gap)
+    predicts = any(equation.variable in e.predictors for e in outcomes)
+    if predicts and equation is not equations[0] and not _is_normal_beneath(equation):
         return "it is a predictor that is neither normal, binary nor ordinal"
-    if all(set(equation.predictors) <= set(child.predictors) for child in children):
-        return f"it predicts {children[0].variable!r}, and has no instrument"
     return None
 
 

@@ -18,6 +18,7 @@ from missfit.model.terms import Feature
 from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.optimise import Space
 
+_STEP_LIKE = 12.0  # in log odds for each standard deviation
 _WHOLLY = float(np.log(1e3))  # times the precision that the outcome has on its own
 
 
@@ -117,6 +118,20 @@ def latent_spreads(model: BoundModel, theta: Array) -> Array:
         ]
         found[own] = parameters.natural(theta)[0][own] / e.scale
     return found
+
+
+def runaway_loadings(model: BoundModel, theta: Array) -> Mask:
+    """The free loadings that make a category a step in the latent variable."""
+    found = np.zeros(len(theta), dtype=bool)
+    spreads = latent_spreads(model, theta) if model.latent else theta
+    for latent in (model.equation_of[k] for k in model.latent):
+        spread = spreads[latent.places[1]].max()
+        for e in (
+            e for e in model.equations if e.family.categorical and not e.source.gap
+        ):
+            own = model.coefficients_on(e, [latent.response])
+            found[own] = np.abs(theta[own]) * spread > _STEP_LIKE
+    return found & ~model.parameters.held
 
 
 def loadings(model: BoundModel, variable: int) -> list[int]:

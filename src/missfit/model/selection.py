@@ -22,7 +22,15 @@ class Link:
     hazard: BoundEquation
     positions: range
     own: bool  # whether the gaps are that outcome's
-    hidden: bool  # whether some row at risk lacks the outcome
+    hidden: bool  # see `is_hidden`
+
+
+def is_hidden(model: BoundModel, outcome: BoundEquation, hazard: BoundEquation) -> bool:
+    """Whether some row at risk lacks the outcome or a predictor, and so its error."""
+    cells = model.cells.variables if model.cells else ()
+    needed = (k for k in (outcome.response, *outcome.parents) if k not in cells)
+    at_risk = model.columns[hazard.response].seen
+    return any((np.isnan(model.values[k]) & at_risk).any() for k in needed)
 
 
 def links(model: BoundModel) -> list[Link]:
@@ -42,7 +50,7 @@ def links(model: BoundModel) -> list[Link]:
                 binary = isinstance(hazard.family, Binomial) and lacking.any()
                 own = binary and column.take(~lacking).has_at_most(1)
             if (gap or own) and not outcome.source.gap:
-                hidden = bool((lacking & column.seen).any())
+                hidden = is_hidden(model, outcome, hazard)
                 found.append(
                     Link(outcome, hazard, range(place.start, place.stop), own, hidden)
                 )
@@ -79,7 +87,7 @@ def judged(model: BoundModel, verdicts: Sequence[Verdict]) -> list[Verdict]:
         if hidden := [link.outcome.variable for link in own if link.hidden]:
             why = (
                 f"Its error is correlated with that of {listed(hidden)}, which some "
-                "rows lack."
+                "rows do not show."
             )
             found[k] = replace(verdict, mechanism="NMAR", ignorable=False, why=why)
         elif own and verdict.ignorable:
