@@ -31,6 +31,8 @@ class Design:
 
     def cross(self, other: Design, weights: Array) -> Array:
         """The weighted sum of outer products with another design."""
+        if isinstance(other, Constant):
+            return self.pull(weights)[:, None]
         others = other.parts()
         return np.asarray(
             sum(
@@ -64,6 +66,12 @@ class Constant(Design):
 
     def dot(self, coefficients: Array) -> Array:
         return coefficients
+
+    def pull(self, values: Array) -> Array:
+        return np.array([values.sum()])
+
+    def cross(self, other: Design, weights: Array) -> Array:
+        return other.pull(weights)[None]
 
 
 @dataclass(frozen=True)

@@ -125,15 +125,19 @@ def estimate(
     control: Control,
     seed: int = 0,
     n_jobs: int | None = None,
+    curvature: Array | None = None,
 ) -> tuple[Solution, Likelihood]:
-    """Maximise, refining the integration until the estimates stop moving."""
+    """Maximise, refining the integration until the estimates stop moving.
+
+    `curvature` is near the information at `start`, if that is known.
+    """
     theta = starting_values(model) if start is None else nearest_allowed(model, start)
     with Progress(control.progress) as progress:
         search = _Search(model, method, control, seed, progress)
         likelihood = FactoredLikelihood(
             model, condition=not control.general, n_jobs=n_jobs, tick=search.report
         )
-        return search.run(likelihood, theta), likelihood
+        return search.run(likelihood, theta, None, curvature), likelihood
 
 
 def follow(
@@ -198,14 +202,18 @@ class _Search:
         self._progress.update(message)
 
     def run(
-        self, likelihood: Likelihood, theta: Array, like: Solution | None = None
+        self,
+        likelihood: Likelihood,
+        theta: Array,
+        like: Solution | None,
+        curvature: Array | None = None,
     ) -> Solution:
         error, shift, escaped = 0.0, 0.0, False
         try:
             if likelihood.is_exact:
-                optimum = self._solve(likelihood, theta)
+                optimum = self._solve(likelihood, theta, curvature)
             elif like is None:
-                optimum, error, shift = self._refine(likelihood, theta)
+                optimum, error, shift = self._refine(likelihood, theta, curvature)
             else:
                 optimum = self._follow(likelihood, theta, like.level)
                 error, shift = like.integration_error, like.value_error
@@ -233,10 +241,14 @@ class _Search:
             escaped,
         )
 
-    def _solve(self, likelihood: Likelihood, theta: Array) -> Optimum:
+    def _solve(
+        self, likelihood: Likelihood, theta: Array, curvature: Array | None
+    ) -> Optimum:
         likelihood.adapt(theta, 0)
         tolerance = self._control.tolerance
-        optimum = self._climb(likelihood, theta, None, tolerance, True, self._limit)
+        optimum = self._climb(
+            likelihood, theta, curvature, tolerance, True, self._limit
+        )
         if optimum.converged and not np.isnan(self._model.values[1:]).any():
             # A classical fit should equal the classical table in every digit.
             return replace(optimum, totals=likelihood.totals(optimum.theta, 2))
@@ -261,13 +273,13 @@ class _Search:
             theta = optimum.theta
 
     def _refine(
-        self, likelihood: Likelihood, theta: Array
+        self, likelihood: Likelihood, theta: Array, curvature: Array | None
     ) -> tuple[Optimum, float, float]:
         goal = SOBOL_GOAL if likelihood.is_sampled else QUADRATURE_GOAL
         rough = (goal / 5) ** 2
         tolerance = self._control.tolerance * (1e3 if likelihood.is_sampled else 1)
         likelihood.adapt(theta, 0)
-        optimum = self._climb(likelihood, theta, None, rough, False, _ROUND)
+        optimum = self._climb(likelihood, theta, curvature, rough, False, _ROUND)
         while not optimum.converged and optimum.iterations == _ROUND:
             likelihood.adapt(optimum.theta, 0)
             optimum = self._climb(likelihood, optimum.theta, None, rough, False, _ROUND)

@@ -43,8 +43,10 @@ def highest(
         start = parameters.moved(starting_values(model), given)
         return estimate(model, start, control=control, **settings)
 
-    def climbed(start: Array | None) -> tuple[Solution, Likelihood]:
-        found = estimate(model, start, control=control, **settings)
+    def climbed(
+        start: Array | None, curvature: Array | None = None
+    ) -> tuple[Solution, Likelihood]:
+        found = estimate(model, start, control=control, curvature=curvature, **settings)
         if (start := turned(model, found[0].theta)) is None:
             return found
         return estimate(model, start, control=control, **settings)
@@ -52,9 +54,9 @@ def highest(
     if not len(_two_sided(model)):
         return climbed(None)
     found, refusal = [], None
-    for start in _Scout(model, control).starts():
+    for start, curvature in _Scout(model, control).starts():
         try:
-            found.append(climbed(start))
+            found.append(climbed(start, curvature))
             found[-1][1].release()
         except NotIdentifiedError as error:
             refusal = error
@@ -97,6 +99,8 @@ class _Scout:
     def __init__(self, model: BoundModel, control: Control) -> None:
         self._model, self._slopes = model, _two_sided(model)
         self._reach = np.where(model.parameters.is_correlation, _CORRELATION, START)
+        # These surfaces bend quickly, and their information costs little more to have.
+        self._is_joint = bool(model.latent or model.correlations)
         rows = np.arange(len(model.weights))
         self._is_partial = len(rows) > 2 * _ROWS
         if self._is_partial:  # a choice that does not depend on the rows' order
@@ -109,8 +113,11 @@ class _Scout:
         )
         self._centre = starting_values(model, rows)
 
-    def starts(self) -> list[Array]:
-        """A point near each peak, from every slope up, every one down, and flips."""
+    def starts(self) -> list[tuple[Array, Array | None]]:
+        """A point near each peak, from every slope up, every one down, and flips.
+
+        Each has its information, if that was found exactly and on all rows.
+        """
         model, slopes = self._model, self._slopes
         peaks: list[Optimum] = []
         sides = [
@@ -138,8 +145,12 @@ class _Scout:
             if nearest_allowed(model, flipped)[k] * theta[k] <= 0:  # not if it is tied
                 self._explore(theta, held, flipped[held], peaks)
         if len(peaks) == 1 and self._is_partial and not self._is_clear(peaks[0]):
-            return sides  # all the rows may show two peaks where these show one
-        return [peak.theta for peak in peaks]
+            # All the rows may show two peaks where these show one.
+            return [(side, None) for side in sides]
+        known = self._is_joint and not self._is_partial
+        return [
+            (p.theta, p.curvature if known and p.converged else None) for p in peaks
+        ]
 
     def _explore(
         self, theta: Array, which: Index, values: Array, peaks: list[Optimum]
@@ -197,8 +208,6 @@ class _Scout:
             known = self._is_known(at, last.gradient, peaks)
             return known or bool(runaway_loadings(model, at).any())
 
-        # These surfaces bend quickly, and their information costs little more to have.
-        joint = bool(model.latent or model.correlations)
         for _ in range(4):
             # A latent variable's nodes follow theta by themselves.
             if curvature is None or not (self._likelihood.is_exact or model.latent):
@@ -211,8 +220,8 @@ class _Scout:
                 tolerance=tolerance,
                 max_iterations=15,
                 curvature=curvature,
-                newton=joint,
-                stride=1.0 if model.latent else 0.6 if joint else np.inf,
+                newton=self._is_joint,
+                stride=1.0 if model.latent else 0.6 if self._is_joint else np.inf,
                 halt=halt,
             )
             theta, curvature = found.theta, None
