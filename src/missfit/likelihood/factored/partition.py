@@ -47,7 +47,14 @@ class Piece:
         return self.kept or Block(self.rows, self.nodes, self.kind)
 
     def posterior(self, theta: Array, order: int) -> Posterior:
-        return Posterior(self.block(), theta, order, self.rung, self.mode)
+        found = Posterior(self.block(), theta, order, self.rung, self.mode)
+        if (
+            self.mode is not None
+            and self.rows.level == ROUGH
+            and np.isfinite(found.log_terms.sum())
+        ):
+            self.mode = found.mode  # a rough search need not be repeatable from theta
+        return found
 
     def totals(self, theta: Array, order: int) -> Totals:
         return self.posterior(theta, order).totals()
@@ -110,7 +117,11 @@ class Partition:
         return self.layout.is_fixed and not approximate
 
     def adapt(self, theta: Array, accuracy: Accuracy, level: int) -> None:
-        rough = self.rows.roles.shares and ROUGH in (level, self.rows.level)
+        roles = self.rows.roles
+        rough = (roles.shares or roles.model.latent) and ROUGH in (
+            level,
+            self.rows.level,
+        )
         if (self.rows.plan.is_sampled or rough) and level != self.rows.level:
             self.rows.level, self._placed = level, False
             self._make_plain()
@@ -200,7 +211,11 @@ class Partition:
         if (
             latent := self.rows.roles.model.latent
         ):  # its variance's score needs higher moments
-            least = max(least, _LATENT_RUNGS.get(dimension, 0))
+            least = max(
+                least,
+                _LATENT_RUNGS.get(dimension, 0)
+                + (dimension == 1 and not accuracy.sampled),
+            )
         piece.rung = min(max(piece.rung, least), last)
         tolerance = accuracy.tolerance
         if latent and not accuracy.sampled:
