@@ -14,7 +14,7 @@ from missfit.model.selection import closed_shares
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.streams import stream
 
-_ROWS, _DRAWS = 1_000, 8_000  # that stand for all the incomplete rows
+_DRAWS = 8_000  # shared among the incomplete rows, each of which has at least one
 
 
 def information_without_gaps(model: BoundModel, solution: Solution) -> Array:
@@ -41,22 +41,20 @@ def _by_drawing(model: BoundModel, solution: Solution) -> Array:
     rows: Index = np.flatnonzero(gaps.any(axis=0))
     if not len(rows):
         return solution.totals.information
-    order = rows[np.argsort(row_keys(model, model.values[:, rows]))]
-    some = order[:: -(-len(rows) // _ROWS)]
-    weights = (
-        model.weights[some] * model.weights[rows].sum() / model.weights[some].sum()
-    )
+    rows = rows[np.argsort(row_keys(model, model.values[:, rows]))]
+    weights = model.weights[rows]
 
     def information(values: Array, weights: Array) -> Array:
         likelihood = FactoredLikelihood(model, Completions(values, weights))
         likelihood.adapt(theta, 0)
         return likelihood.totals(theta, 2).information
 
-    lacking = Completions(model.values[:, some], weights)
+    lacking = Completions(model.values[:, rows], weights)
     sampler = FactoredLikelihood(model, lacking, keep=closed_shares(model))
     sampler.adapt(theta, -1)
     draws = _DRAWS * 100 // max(len(theta), 100)
-    copies, rng = np.arange(len(some)).repeat(max(draws // len(some), 1)), stream(0)
+    each = np.ceil(draws * weights / weights.sum()).astype(np.intp)
+    copies, rng = np.arange(len(rows)).repeat(each), stream(0)
     filled = sampler.sampled(theta, copies, rng)
     forward = Forward(model, theta, filled, rng)
     for e in (model.equations[k] for k in model.order):
@@ -64,8 +62,8 @@ def _by_drawing(model: BoundModel, solution: Solution) -> Array:
             forward.draw(e, np.flatnonzero(left))
     filled[model.latent] = np.nan
     for k, absent in model.inapplicable.items():
-        filled[k, absent[some][copies]] = np.nan
-    gain = information(filled, weights[copies] * len(some) / len(copies))
+        filled[k, absent[rows][copies]] = np.nan
+    gain = information(filled, weights[copies] / each[copies])
     return np.asarray(
         solution.totals.information + gain - information(lacking.values, weights)
     )

@@ -15,8 +15,9 @@ import numpy as np
 from missfit.errors import NotIdentifiedError
 from missfit.inference.estimate import Control, Solution, estimate, with_barrier
 from missfit.inference.start import nearest_allowed, starting_values
+from missfit.inference.subsample import subsample
 from missfit.likelihood import ROUGH, Completions, Likelihood
-from missfit.likelihood.factored.likelihood import FactoredLikelihood, row_keys
+from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.model.bound import BoundModel
 from missfit.model.latent import runaway_loadings, turned
 from missfit.model.selection import links
@@ -101,14 +102,13 @@ class _Scout:
         self._reach = np.where(model.parameters.is_correlation, _CORRELATION, START)
         # These surfaces bend quickly, and their information costs little more to have.
         self._is_joint = bool(model.latent or model.correlations)
-        rows = np.arange(len(model.weights))
+        rows, weights = np.arange(len(model.weights)), model.weights
         self._is_partial = len(rows) > 2 * _ROWS
-        if self._is_partial:  # a choice that does not depend on the rows' order
-            order = np.argsort(row_keys(model, model.values) + 1e-9 * model.weights)
-            rows = order[:: len(rows) // _ROWS]
+        if self._is_partial:
+            rows, weights = subsample(model, _ROWS)
         self._likelihood = FactoredLikelihood(
             model,
-            Completions(model.values[:, rows], model.weights[rows]),
+            Completions(model.values[:, rows], weights),
             condition=not control.general,
         )
         self._centre = starting_values(model, rows)

@@ -19,11 +19,10 @@ from missfit.numerics.optimise import maximise
 
 # Enough to keep a separated coefficient where the likelihood can still move it.
 _RIDGE = 0.02
-_ROWS = 50_000  # enough for the moments, where a rough search follows
 
 
 def starting_values(model: BoundModel, rows: Index | None = None) -> Array:
-    """With `rows`, missingness equations start from those alone."""
+    """With `rows`, a rough start: moments and missingness equations use those alone."""
     parameters = model.parameters
     theta: Array = np.zeros(len(parameters.names))
     plain, regressions = [], []
@@ -38,9 +37,7 @@ def starting_values(model: BoundModel, rows: Index | None = None) -> Array:
         else:
             regressions.append(_available_cases(model, equation, theta, rows))
     if plain:
-        _from_moments(
-            model, plain, theta, 1 if rows is None else len(model.rows) // _ROWS + 1
-        )
+        _from_moments(model, plain, theta, rows)
     theta = nearest_allowed(model, theta)
     if regressions:
         ridge = np.full(len(theta), _RIDGE)
@@ -169,13 +166,17 @@ def _available_cases(
 
 
 def _from_moments(
-    model: BoundModel, equations: Sequence[BoundEquation], theta: Array, step: int
+    model: BoundModel,
+    equations: Sequence[BoundEquation],
+    theta: Array,
+    some: Index | None,
 ) -> None:
     """Least squares from the pairwise moments, which is exact on complete data."""
     sets = [np.append(e.features[0][1:], e.response_feature or 0) for e in equations]
     used = np.unique(np.concatenate(sets))
+    rows = slice(None) if some is None else some
     means, covariance = pairwise_moments(
-        model.observed_features[used, ::step], model.weights[::step]
+        model.observed_features[:, rows][used], model.weights[rows]
     )
     for equation, features in zip(equations, sets, strict=True):
         own = used.searchsorted(features)

@@ -25,6 +25,7 @@ from missfit.imputation.variables import CONSTANT, DERIVED, Variable, within
 from missfit.inference.fitted import Fitted
 from missfit.model.derived import sources
 from missfit.model.expression import Derived
+from missfit.model.selection import links
 from missfit.model.spec import Model
 from missfit.numerics.arrays import Array
 
@@ -49,6 +50,13 @@ def fitted_for(setup: Setup, keywords: Mapping[str, Any]) -> Fitted:
     chosen = (
         [] if request.predictors.keys() & {EVERY, *setup.modelled} else _helpful(setup)
     )
+    if chosen and not _is_ignorable(_stated(setup, asked), data):
+        setup.notes.append(
+            "The model says how gaps depend on missing values, and auxiliaries would "
+            f"add to that assumption, so {', '.join(map(repr, chosen))} did not help "
+            "to predict them. To use a column, put it in the model."
+        )
+        chosen = []
     numbers = [name for name in chosen if not setup.variables[name].is_categorical]
     attempts = list(dict.fromkeys([tuple(chosen), tuple(numbers), ()]))
     for extra in attempts:
@@ -76,6 +84,13 @@ def fitted_for(setup: Setup, keywords: Mapping[str, Any]) -> Fitted:
             "auxiliaries, so they did not help to predict its gaps."
         )
     return fitted
+
+
+def _is_ignorable(model: Model, data: pd.DataFrame) -> bool:
+    with warnings.catch_warnings(action="ignore", category=CodeWarning):
+        bound = Job.of(model, data).bind()[0]
+    selects = any(link.hidden for link in links(bound))
+    return not selects and all(v.mechanism != "NMAR" for v in bound.verdicts)
 
 
 def _helpful(setup: Setup) -> list[str]:
