@@ -20,7 +20,7 @@ from missfit.display.comparison import comparison_plot
 from missfit.display.summary import Summary
 from missfit.display.text import interval_label, listed, number
 from missfit.errors import ConvergenceWarning, MissfitError, ModelError
-from missfit.model.derived import Indicator, parts_of, sources
+from missfit.model.derived import Indicator, parts_or_whole, sources
 from missfit.model.expression import quote, squeezed, suggestion
 from missfit.model.spec import Model, read_names
 from missfit.numerics.parallel import numerical_work
@@ -198,10 +198,7 @@ class _Ways:
             if not np.isnan(bound.values[k]).any()
         }
         analysis = job.written[0]
-        needed = [
-            *(parts_of(analysis.variable) or [analysis.variable]),
-            *analysis.predictors,
-        ]
+        needed = [*parts_or_whole(analysis.variable), *analysis.predictors]
         needed = [name for name in needed if name not in job.model.latent]
         lacking = [name for name in needed if not shown[bound.position[name]].all()]
         if not lacking:

@@ -16,6 +16,7 @@ from missfit.display.text import listed, number
 from missfit.errors import ModelError
 from missfit.inference.influence import Curvatures, of_cases, of_parameters
 from missfit.model import shares
+from missfit.model.derived import is_gap_name
 from missfit.model.expression import squeezed, suggestion
 from missfit.model.parameters import spellings
 from missfit.model.spec import check_choice
@@ -71,7 +72,7 @@ class Influence:
         shown = order if cases else np.arange(len(self.direction))
         shifts = self.shifts.to_numpy()[shown]
         # A hazard's intercept must follow its own slope, which is no news.
-        news = cases | ~self.shifts.columns.str.startswith(("missing(", "observed("))
+        news = np.array([cases or not is_gap_name(n) for n in self.shifts.columns])
         most = np.abs(shifts * (news if news.any() else 1)).argmax(axis=1)
         columns = {
             "Row" if cases else "Perturbed": list(map(str, self.shifts.index[shown])),

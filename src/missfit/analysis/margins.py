@@ -62,8 +62,7 @@ def marginal_effects(fitted: Fitted) -> Found:
         for f in term
         for n in f.names
     )
-    latent = [model.columns[k].name for k in model.latent]
-    seen = (n for n in dict.fromkeys(in_terms) if n not in latent)
+    seen = (n for n in dict.fromkeys(in_terms) if n not in model.latent_names)
     for name in (n for n in seen if not isinstance(n, Indicator)):
         for label, contrast in _contrasts(model, model.columns[model.position[name]]):
             on = (x if analysis.parts else f"P({x})" for x in outcomes or ())

@@ -18,7 +18,7 @@ from missfit.inference.dependence import slopes_denied
 from missfit.inference.nulls import maximum_with
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.coarse import known
-from missfit.model.derived import Gap, Indicator, parts_of, sources
+from missfit.model.derived import Gap, Indicator, parts_of, parts_or_whole, sources
 from missfit.model.parameters import Parameters
 from missfit.model.sample import Sample
 from missfit.model.selection import links
@@ -138,7 +138,7 @@ def _added(job: Job, variable: str | None, reason: str | None) -> list[Perturbat
                 "mechanism to perturb. Use influence('cases')."
             )
         response = job.written[0].variable
-        own = [n for n in parts_of(response) or [response] if gaps.get(n)]
+        own = [n for n in parts_or_whole(response) if gaps.get(n)]
         variable = own[0] if own else max(gaps, key=gaps.__getitem__)
         if sum(map(bool, gaps.values())) > 1:
             notes.append(

@@ -24,7 +24,7 @@ from missfit.families import Beta, Binomial, Family, Flexible, Multinomial, Norm
 from missfit.families.categorical import Categories
 from missfit.model.bound import BoundModel, cut_names, slots_of
 from missfit.model.correlations import Correlations, correlated_among, redundant_pairs
-from missfit.model.derived import Composition, Gap, Indicator, parts_of
+from missfit.model.derived import Composition, Gap, Indicator, parts_of, parts_or_whole
 from missfit.model.equation import Equation
 from missfit.model.expression import squeezed, suggestion
 from missfit.model.latent import normalised
@@ -127,7 +127,7 @@ def simulate(
             gaps.record(equation, drawn)
     values.check_all_used()
     shown = (e.variable for e in written if not e.gap and e.origin != "latent")
-    modelled = [name for whole in shown for name in parts_of(whole) or [whole]]
+    modelled = [name for whole in shown for name in parts_or_whole(whole)]
     given = [name for name in table.names if name not in modelled]
     frame = pd.DataFrame(
         {str(name): columns[name].to_pandas() for name in modelled}
@@ -209,7 +209,7 @@ def _generator(seed: int | None) -> np.random.Generator:
 
 
 def _by_name(equation: Equation, drawn: Array) -> dict[str, Array]:
-    names = parts_of(equation.variable) or [equation.variable]
+    names = parts_or_whole(equation.variable)
     return dict(zip(names, np.atleast_2d(drawn), strict=True))
 
 

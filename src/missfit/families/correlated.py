@@ -13,11 +13,9 @@ import numpy as np
 from missfit.families.base import Derivatives, Family, Response
 from missfit.families.categorical import Categories
 from missfit.numerics.arrays import Array, Index, Mask
-from missfit.numerics.rectangles.box import EXACT_DIMENSIONS, Expansion, pairs
+from missfit.numerics.rectangles.box import Expansion, pairs
 from missfit.numerics.rectangles.joint import Joint
 from missfit.numerics.rectangles.sequential import Points
-
-__all__ = ["EXACT_DIMENSIONS", "Correlated"]
 
 _SLOT_COUNTS = {"normal": 2, "binomial": 1, "ordinal": 3}
 _LEAST_EIGENVALUE = 1e-12  # below it, conditioning loses positive definiteness

@@ -17,7 +17,7 @@ _ROUNDING = 1e-6
 
 def latent_variance_test(fitted: Fitted, name: str | None) -> Test:
     model, parameters = fitted.model, fitted.model.parameters
-    name = _chosen([model.columns[k].name for k in model.latent], name)
+    name = _chosen(model.latent_names, name)
     if fitted.design is not None:
         raise ModelError(
             "test_latent() needs independent, equally weighted rows, and this fit has "

@@ -159,6 +159,10 @@ class Hypothesis:
         _, root, order = qr(free[moving].T / sizes[moving], pivoting=True)
         return np.sort(moving[order[: (np.abs(np.diag(root)) > 1e-7).sum()]])
 
+    def gradients(self, theta: Array) -> Array:
+        """Those of the independent constraints."""
+        return self.at(theta)[1][self.independent(theta)]
+
     def check(self, theta: Array) -> None:
         """That the model leaves it open."""
         names, values = self.model.parameters.names, self.at(theta)[0]

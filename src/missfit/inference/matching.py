@@ -20,7 +20,7 @@ def matched(large: BoundModel, small: BoundModel) -> tuple[Array, Array, Array] 
     """(A, B, c), for A @ large's theta = B @ small's + c, if their forms agree."""
     size, live = len(large.parameters.names), live_latent(small)
     values, blocks, constants = _filled(large), [], []
-    for name in (small.columns[k].name for k in small.latent):
+    for name in small.latent_names:
         values.setdefault(name, np.zeros(len(large.rows)))
     if small.cells and any(
         small.columns[k].name not in values for k in small.cells.variables

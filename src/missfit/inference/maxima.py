@@ -52,7 +52,7 @@ def highest(
             return found
         return estimate(model, start, control=control, **settings)
 
-    if not len(_two_sided(model)):
+    if not len(two_sided(model)):
         return climbed(None)
     found, refusal = [], None
     for start, curvature in _Scout(model, control).starts():
@@ -72,7 +72,7 @@ def highest(
     return replace(peaks[0], lower=tuple(peaks[1:])), found[0][1]
 
 
-def _two_sided(model: BoundModel) -> Index:
+def two_sided(model: BoundModel) -> Index:
     """The free slopes on missing values, and correlations with an outcome's gaps."""
     own = [k for link in links(model) if link.own for k in link.positions]
     own = [k for k in own if not model.parameters.held[k]]
@@ -98,7 +98,7 @@ def _differ(first: Solution, second: Solution) -> bool:
 
 class _Scout:
     def __init__(self, model: BoundModel, control: Control) -> None:
-        self._model, self._slopes = model, _two_sided(model)
+        self._model, self._slopes = model, two_sided(model)
         self._reach = np.where(model.parameters.is_correlation, _CORRELATION, START)
         # These surfaces bend quickly, and their information costs little more to have.
         self._is_joint = bool(model.latent or model.correlations)

@@ -12,11 +12,10 @@ from missfit.errors import NotIdentifiedError
 from missfit.inference.dependence import Hypothesis
 from missfit.inference.estimate import Solution, estimate
 from missfit.inference.fitted import Fitted
-from missfit.inference.maxima import highest
+from missfit.inference.maxima import highest, two_sided
 from missfit.inference.start import nearest_allowed
 from missfit.likelihood import Likelihood
 from missfit.model.bound import BoundModel
-from missfit.model.selection import links
 from missfit.numerics.arrays import Array
 from missfit.numerics.optimise import Totals, maximise
 
@@ -26,10 +25,8 @@ Maximum = tuple[BoundModel, Solution, Likelihood]
 def maximum_with(fitted: Fitted, zeros: dict[str, float], **settings: Any) -> Maximum:
     """The fit's model with these parameters held. `settings` are `estimate`'s."""
     model = replace(fitted.model, parameters=fitted.model.parameters.holding(zeros))
-    held = model.parameters.held
-    selected = any(link.own and not held[link.positions].all() for link in links(model))
     # A limit is no place to start from, and what dependence is left has several peaks.
-    if fitted.curvature.boundary.any() or len(model.hidden_slopes) or selected:
+    if fitted.curvature.boundary.any() or len(two_sided(model)):
         return model, *highest(model, **settings)
     return model, *estimate(model, fitted.theta, **settings)
 
@@ -73,7 +70,7 @@ class _Surface:
         )
 
     def tangent(self, theta: Array) -> BoundModel:
-        rows = self.hypothesis.at(theta)[1][self.hypothesis.independent(theta)]
+        rows = self.hypothesis.gradients(theta)
         relations = list(zip(rows, rows @ theta, strict=True))
         parameters = replace(self._model.parameters, relations=relations)
         return replace(self._model, parameters=parameters)
@@ -98,7 +95,7 @@ class _Surface:
         return (self._foot(top.theta, normals) or found)[0]
 
     def _normals(self, theta: Array) -> Array:
-        rows = self.hypothesis.at(theta)[1][self.hypothesis.independent(theta)]
+        rows = self.hypothesis.gradients(theta)
         return np.asarray(self._moves @ np.linalg.pinv(rows @ self._moves))
 
     def _foot(self, theta: Array, normals: Array) -> tuple[Array, Array] | None:
@@ -129,7 +126,7 @@ def distinctness(hypothesis: Hypothesis, null: Maximum) -> float:
     values, vectors = np.linalg.eigh(products)
     root = (vectors * np.sqrt(np.maximum(values, 0))).T
     space, free = model.parameters.space, hypothesis.model.parameters.space.directions()
-    rows = hypothesis.at(theta)[1][hypothesis.independent(theta)] @ free
+    rows = hypothesis.gradients(theta) @ free
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     others = space.directions(np.eye(len(theta))[:, space.at_limit(solution.theta)])
     tested, sizes, _ = np.linalg.svd(root @ free @ rows.T, full_matrices=False)

@@ -257,9 +257,12 @@ class Binder:
     def _plainly_independent(self, own: Index, seen: Mask, constant: bool) -> bool:
         """Whether a few of many rows already show it."""
         rows = np.flatnonzero(seen)
-        some = self._observed[np.ix_(own, rows[:: len(rows) // _FEW_ROWS or len(rows)])]
-        plain = constant and len(rows) > 2 * _FEW_ROWS and np.isfinite(some.sum())
-        return bool(plain) and not any(True for _ in dependent_sets(some))
+        if not constant or len(rows) <= 2 * _FEW_ROWS:
+            return False
+        some = self._observed[np.ix_(own, rows[:: len(rows) // _FEW_ROWS])]
+        return (
+            bool(np.isfinite(some.sum())) and next(dependent_sets(some), None) is None
+        )
 
     def _placed(
         self, source: Equation, family: Family, slots: list[Slot], start: int

@@ -261,6 +261,10 @@ class BoundModel:
     def latent(self) -> list[int]:
         return [e.response for e in self.equations if e.source.origin == "latent"]
 
+    @property
+    def latent_names(self) -> list[str]:
+        return [self.columns[k].name for k in self.latent]
+
     @cached_property
     def correlated(self) -> list[BoundEquation]:
         """The equations whose errors are jointly normal."""
@@ -279,16 +283,20 @@ class BoundModel:
             if names & c.feature.variables
         ]
 
-    def hidden_from(self, hazard: BoundEquation) -> list[int]:
-        """Its predictors that some row at risk lacks. A missing cell is not one."""
+    def hidden_from(
+        self, hazard: BoundEquation, among: Iterable[int] | None = None
+    ) -> list[int]:
+        """Its predictors, or those `among`, that some row at risk lacks.
+
+        A missing cell is not one.
+        """
         at_risk = self.columns[hazard.response].seen
-        lacking = [
-            k
-            for k in hazard.parents.tolist()
-            if (np.isnan(self.values[k]) & at_risk).any()
-        ]
         cells = self.cells.variables if self.cells else ()
-        return [k for k in lacking if k not in cells]
+        return [
+            k
+            for k in (hazard.parents.tolist() if among is None else among)
+            if k not in cells and (np.isnan(self.values[k]) & at_risk).any()
+        ]
 
     @cached_property
     def hidden_slopes(self) -> Index:

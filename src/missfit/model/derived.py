@@ -88,6 +88,16 @@ def parts_of(name: str) -> tuple[str, ...]:
     return name.parts if isinstance(name, Composition) else ()
 
 
+def parts_or_whole(name: str) -> tuple[str, ...]:
+    """The variables that an equation with this left side models."""
+    return parts_of(name) or (name,)
+
+
+def is_gap_name(text: str) -> bool:
+    """Whether it is, or starts with, the left side of a missingness equation."""
+    return text.lstrip().startswith(("missing(", "observed("))
+
+
 def sources(name: str) -> tuple[str, ...]:
     """The table's columns from which a variable is made."""
     if isinstance(name, Composition):

@@ -123,7 +123,7 @@ def latent_spreads(model: BoundModel, theta: Array) -> Array:
 def runaway_loadings(model: BoundModel, theta: Array) -> Mask:
     """The free loadings that make a category a step in the latent variable."""
     found = np.zeros(len(theta), dtype=bool)
-    spreads = latent_spreads(model, theta) if model.latent else theta
+    spreads = latent_spreads(model, theta)
     for latent in (model.equation_of[k] for k in model.latent):
         spread = spreads[latent.places[1]].max()
         for e in (
@@ -150,8 +150,9 @@ def turned(model: BoundModel, theta: Array) -> Array | None:
     }
     for variable in model.latent:
         by_cell: dict[Feature | None, list[int]] = {}
+        values = parameters.natural(theta)[0]
         for k in loadings(model, variable):
-            if parameters.natural(theta)[0][k] != 0:
+            if values[k] != 0:
                 by_cell.setdefault(cell_of[k], []).append(k)
         sets = list(by_cell.values())
         for own in [[k for s in sets for k in s]] if None in by_cell else sets:

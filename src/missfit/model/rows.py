@@ -16,7 +16,7 @@ from missfit.data.reasons import (
 from missfit.errors import DataError, ModelError
 from missfit.model.causes import recorded_reasons
 from missfit.model.coarse import bound_names, known
-from missfit.model.derived import Interval, parts_of, sources
+from missfit.model.derived import Interval, parts_of, parts_or_whole, sources
 from missfit.model.equation import Equation
 from missfit.model.sample import Sample
 from missfit.model.spec import Model
@@ -69,7 +69,7 @@ def without_inapplicable_rows(
     """Set aside the rows that have left every equation written for a variable."""
     masks = not_applicable(model, sample)
     own = (e.variable for e in written if not e.gap and e.origin == "written")
-    responses = [name for whole in own for name in parts_of(whole) or [whole]]
+    responses = [name for whole in own for name in parts_or_whole(whole)]
     if not responses or not set(responses) <= set(masks):
         return sample
     idle = np.logical_and.reduce([masks[name] for name in responses])

@@ -27,10 +27,7 @@ class Link:
 
 def is_hidden(model: BoundModel, outcome: BoundEquation, hazard: BoundEquation) -> bool:
     """Whether some row at risk lacks the outcome or a predictor, and so its error."""
-    cells = model.cells.variables if model.cells else ()
-    needed = (k for k in (outcome.response, *outcome.parents) if k not in cells)
-    at_risk = model.columns[hazard.response].seen
-    return any((np.isnan(model.values[k]) & at_risk).any() for k in needed)
+    return bool(model.hidden_from(hazard, [outcome.response, *outcome.parents]))
 
 
 def links(model: BoundModel) -> list[Link]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from missfit.analysis.impute.account import MODEL, Account
 from missfit.display.text import listed
 from missfit.imputation.variables import CATEGORICAL
-from missfit.model.derived import Indicator, Interval, sources
+from missfit.model.derived import Indicator, Interval, is_gap_name, sources
 from missfit.model.equation import Equation
 from missfit.model.expression import Expression
 from missfit.model.formula import Term, term_name
@@ -81,7 +81,7 @@ def _inside(name: str, respected: Collection[str]) -> bool:
     return any(
         name in Expression(own).names
         for own in calls
-        if not own.startswith(("missing(", "observed(", "["))
+        if not (is_gap_name(own) or own.startswith("["))
     )
 
 

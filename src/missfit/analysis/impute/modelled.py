@@ -23,6 +23,7 @@ from missfit.imputation.constraints import anywhere
 from missfit.imputation.rules import admissible
 from missfit.imputation.variables import CONSTANT, DERIVED, Variable, within
 from missfit.inference.fitted import Fitted
+from missfit.model.bound import BoundModel
 from missfit.model.derived import sources
 from missfit.model.expression import Derived
 from missfit.model.selection import links
@@ -86,9 +87,15 @@ def fitted_for(setup: Setup, keywords: Mapping[str, Any]) -> Fitted:
     return fitted
 
 
-def _is_ignorable(model: Model, data: pd.DataFrame) -> bool:
+def _bound(model: Model, data: pd.DataFrame) -> BoundModel:
     with warnings.catch_warnings(action="ignore", category=CodeWarning):
-        bound = Job.of(model, data).bind()[0]
+        return Job.of(model, data).bind()[0]
+
+
+def _is_ignorable(model: Model, data: pd.DataFrame) -> bool:
+    if not (model.correlated or any(formula.gap for formula in model.formulas)):
+        return True
+    bound = _bound(model, data)
     selects = any(link.hidden for link in links(bound))
     return not selects and all(v.mechanism != "NMAR" for v in bound.verdicts)
 
@@ -157,10 +164,9 @@ def _with_brackets(setup: Setup, model: Model, data: pd.DataFrame) -> Model:
         if isinstance(name, Derived):
             continue
         # Bounds alone would rule out the flexible family.
-        with warnings.catch_warnings(action="ignore", category=CodeWarning):
-            for e in Job.of(model, data).bind()[0].equations:
-                if e.variable == name and isinstance(e.family, Flexible):
-                    family.setdefault(name, Flexible())
+        for e in _bound(model, data).equations:
+            if e.variable == name and isinstance(e.family, Flexible):
+                family.setdefault(name, Flexible())
         bounds[name] = ends = f"{name} from", f"{name} to"
         data[ends[0]], data[ends[1]] = limits
     return model.changed(bounds=bounds, family=family)
@@ -216,11 +222,10 @@ class Given:
 
     def __init__(self, setup: Setup, fitted: Fitted, rng: np.random.Generator) -> None:
         self._model = model = fitted.model
-        latent = [model.columns[k].name for k in model.latent]
         self._variables = {
             name: v
             for name, v in setup.variables.items()
-            if name in model.position and len(v.gaps) and name not in latent
+            if name in model.position and len(v.gaps) and name not in model.latent_names
         }
         ranges = {
             model.position[name]: v.bounds[:, model.rows]

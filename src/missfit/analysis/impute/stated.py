@@ -11,7 +11,7 @@ from missfit.imputation.overlap import brackets
 from missfit.imputation.variables import DERIVED, Variable
 from missfit.model.chain import categories_in
 from missfit.model.coarse import with_stand_ins
-from missfit.model.derived import Indicator, Interval, parts_of, sources
+from missfit.model.derived import Indicator, Interval, parts_of, parts_or_whole, sources
 from missfit.model.reading import read_variables
 from missfit.model.sample import Sample
 from missfit.model.spec import Model
@@ -46,7 +46,7 @@ class Stated:
             n
             for e in written
             for n in (
-                *([] if e.gap else parts_of(e.variable) or [e.variable]),
+                *([] if e.gap else parts_or_whole(e.variable)),
                 *e.predictors,
             )
             if n not in model.latent

@@ -12,6 +12,7 @@ from missfit.analysis.job import Job
 from missfit.errors import ModelError
 from missfit.inference.survey import SurveyDesign
 from missfit.model.bound import BoundModel
+from missfit.model.derived import is_gap_name
 from missfit.model.equation import Equation
 from missfit.model.expression import column_expression
 from missfit.model.formula import Formula, term_name
@@ -24,8 +25,8 @@ def bind_within(
     model, written = job.model.changed(auxiliary=()), job.written
     if order:  # constraints on the analysis are not those of its namesake in a chain
         model = model.changed(
-            fixed={name: x for name, x in model.fixed.items() if _is_of_gap(name)},
-            equal=[group for group in model.equal if all(map(_is_of_gap, group))],
+            fixed={name: x for name, x in model.fixed.items() if is_gap_name(name)},
+            equal=[group for group in model.equal if all(map(is_gap_name, group))],
         )
         written = _chained(job, order)
     telling = {written[0].variable, *order}
@@ -108,10 +109,6 @@ def _chained(job: Job, order: Sequence[str]) -> list[Equation]:
     return list(written.values())
 
 
-def _is_of_gap(name: str) -> bool:
-    return name.lstrip().startswith(("missing(", "observed("))
-
-
 def analysis_alone(job: Job) -> BoundModel:
     """The written equations of variables alone, for their terms and constraints."""
     model, written = job.model, [e for e in job.written if not e.gap]
@@ -132,8 +129,8 @@ def analysis_alone(job: Job) -> BoundModel:
             for n, column in model.reasons.items()
             if n in {*names, *model.waves}
         },
-        fixed={n: x for n, x in model.fixed.items() if not _is_of_gap(n)},
-        equal=[g for g in model.equal if not any(map(_is_of_gap, g))],
+        fixed={n: x for n, x in model.fixed.items() if not is_gap_name(n)},
+        equal=[g for g in model.equal if not any(map(is_gap_name, g))],
         **own,
     )
     return replace(job, model=plain).bind()[0]

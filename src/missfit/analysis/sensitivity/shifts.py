@@ -27,7 +27,7 @@ from missfit.errors import ModelError
 from missfit.inference.path import Point
 from missfit.inference.projection import Anchor
 from missfit.inference.shifting import note_on_damping, shifted
-from missfit.model.derived import Gap, Indicator, parts_of
+from missfit.model.derived import Gap, Indicator, parts_or_whole
 from missfit.model.expression import column_expression
 from missfit.model.formula import Term
 from missfit.numerics.arrays import Mask
@@ -35,7 +35,7 @@ from missfit.numerics.arrays import Mask
 
 class Shifts(Scenario):
     def __init__(self, job: Job, departures: Sequence[Departure], level: Any) -> None:
-        response = parts_of(first := job.written[0].variable) or (first,)
+        response = parts_or_whole(job.written[0].variable)
         held: dict[str, list[Term]] = {d.variable: [] for d in departures}
         terms = [_term(job, d) for d in departures]
         for d, term in zip(departures, terms, strict=True):

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from missfit.families.correlated import EXACT_DIMENSIONS
 from missfit.likelihood import ROUGH, Completions, Fineness, Units
 from missfit.likelihood.factored import completions
 from missfit.likelihood.factored.block import Rows
@@ -22,6 +21,7 @@ from missfit.model.bound import BoundModel
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.optimise import Totals
 from missfit.numerics.parallel import parallel_map
+from missfit.numerics.rectangles import EXACT_DIMENSIONS
 from missfit.numerics.rules import run_starts
 
 _PARTITION_ROWS = 25_000

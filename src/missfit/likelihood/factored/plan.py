@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from missfit.families import Lognormal, Normal
-from missfit.families.correlated import EXACT_DIMENSIONS
 from missfit.likelihood.factored.factors import Factor, groups_of
 from missfit.likelihood.factored.normal import NormalSystem
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.selection import closed_shares
 from missfit.numerics.arrays import Array, Index, Mask
+from missfit.numerics.rectangles import EXACT_DIMENSIONS
 
 
 @dataclass(frozen=True)
