@@ -1,6 +1,6 @@
 """`missfit impute`."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from missfit.cli import assignments, options, output
 from missfit.cli.options import Modelling
-from missfit.cli.source import Reading, load
+from missfit.cli.source import Reading, load_with_kinds
 from missfit.cli.terminal import complain
 from missfit.errors import ModelError
 
@@ -122,7 +122,7 @@ def impute(
     defaults = options.model_keywords([""], Modelling())
     keywords |= {name: x for name, x in modelled.items() if x != defaults[name]}
     output.check_target(out, data, (".csv", ".tsv", ".parquet", _SAVED))
-    table, keywords["types"] = _load_with_kinds(data, reading or Reading())
+    table, keywords["types"] = load_with_kinds(data, reading or Reading())
     reader_notes = table.attrs.pop("notes", [])
 
     from missfit.analysis.impute.verb import impute as impute_table
@@ -152,23 +152,6 @@ def impute(
     if not out:
         complain("Nothing was written. Give --out a file for the completed tables.")
     return 0 if result.converged else output.NOT_CONVERGED
-
-
-def _load_with_kinds(data: str, reading: Reading) -> tuple[Any, dict[str, str]]:
-    """--types takes the kinds of `impute` as well as those of a file's columns."""
-    types = assignments.mapping("--types", reading.types, "stage=categorical")
-    stored = {"categorical", "ordered", "text", "numeric"}
-    own = [
-        text
-        for text, kind in zip(reading.types, types.values(), strict=True)
-        if kind in stored
-    ]
-    kinds = {
-        name: kind
-        for name, kind in types.items()
-        if kind not in stored - {"numeric", "categorical"}
-    }
-    return load(data, replace(reading, types=own)), kinds
 
 
 def _for_all(values: list[str]) -> list[str]:

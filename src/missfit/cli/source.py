@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
@@ -95,6 +95,23 @@ def load(data: str, reading: Reading) -> pd.DataFrame:
     )
     apply_declarations(table, types, levels)
     return table
+
+
+def load_with_kinds(data: str, reading: Reading) -> tuple[pd.DataFrame, dict[str, str]]:
+    """--types takes the kinds of `impute` as well as those of a file's columns."""
+    types = assignments.mapping("--types", reading.types, "stage=categorical")
+    stored = {"categorical", "ordered", "text", "numeric"}
+    own = [
+        text
+        for text, kind in zip(reading.types, types.values(), strict=True)
+        if kind in stored
+    ]
+    kinds = {
+        name: kind
+        for name, kind in types.items()
+        if kind not in stored - {"numeric", "categorical"}
+    }
+    return load(data, replace(reading, types=own)), kinds
 
 
 def _codes(values: list[str]) -> dict[str, dict[str, str]]:

@@ -22,9 +22,9 @@ from missfit.data.table import Column, Level, Table, level_label
 from missfit.errors import DataError, ModelError
 
 KINDS = ("numeric", "count", "binary", "nominal", "ordinal")
-_CARRIED = {"id": IDENTIFIER, "text": "is free text"}
+CARRIED = {"id": IDENTIFIER, "text": "is free text"}
 _ALIASES = {"continuous": "numeric", "ordered": "ordinal", "identifier": "id"}
-_WORDS = (*KINDS, "categorical", *_CARRIED)
+_WORDS = (*KINDS, "categorical", *CARRIED)
 
 Declared = str | tuple[Level, ...]
 
@@ -46,7 +46,7 @@ def classify(
     `types` maps a column to one of `KINDS`, to "categorical", to "id" or "text", or to
     its levels, lowest first.
     """
-    declared = _read_types(table, types)
+    declared = read_types(table, types)
     if not table.rows:
         raise DataError(
             "The data have no rows. Check the file, and any filter or join."
@@ -61,16 +61,21 @@ def classify(
         if isinstance(column, str):
             found.carried[name] = column
             continue
-        if isinstance(given, tuple):
-            column, given = _in_order(column, given), "ordinal"
-        kind = _inferred(column) if given is None else _checked(column, given)
+        column, kind = with_kind(column, given)
         found.columns[name], found.kind[name] = column, kind
         found.suspicions.extend(suspicions([column]))
     found.notes[:0] = _carried_notes(table, found.carried)
     return found
 
 
-def _read_types(table: Table, types: Mapping[Any, Any] | None) -> dict[str, Declared]:
+def with_kind(column: Column, given: Declared | None) -> tuple[Column, str]:
+    """The kind that was declared, checked, or else the one that the values show."""
+    if isinstance(given, tuple):
+        column, given = _in_order(column, given), "ordinal"
+    return column, _inferred(column) if given is None else _checked(column, given)
+
+
+def read_types(table: Table, types: Mapping[Any, Any] | None) -> dict[str, Declared]:
     if not isinstance(types, Mapping | None):
         raise ModelError(
             f"types must map columns to kinds, as in {{'stage': 'ordinal'}}, not "
@@ -103,8 +108,8 @@ def _read(
     table: Table, name: str, given: Declared | None, notes: list[str]
 ) -> Column | str:
     """The column, or why it is only carried through."""
-    if isinstance(given, str) and given in _CARRIED:
-        return _CARRIED[given]
+    if isinstance(given, str) and given in CARRIED:
+        return CARRIED[given]
     if holds := table.unusable(name):
         if given is not None:
             raise DataError(
@@ -217,7 +222,7 @@ def _carried_notes(table: Table, carried: Mapping[str, str]) -> list[str]:
     for name, reason in carried.items():
         gaps = table.rows - int(table.present(name).sum())
         left = f", and its gaps ({gaps}) were left unfilled" if gaps else ""
-        guessed = reason in _CARRIED.values()
+        guessed = reason in CARRIED.values()
         notes.append(
             f"{name!r} {reason}, so it was carried through without being a "
             f"predictor{left}." + " types= can say otherwise." * guessed

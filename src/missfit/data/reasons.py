@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
-from missfit.data.table import Level, level_label
+import numpy as np
+
+from missfit.data.table import Column, Level, level_label
 
 SUFFIX = "__reason"
 NOT_APPLICABLE = "not applicable"
@@ -34,3 +36,13 @@ def looks_inapplicable(label: str) -> bool:
     key = reason_key(label)
     settled = key == NOT_APPLICABLE or key.endswith(HIDDEN_MARK)
     return not settled and bool(_LOOK_ALIKE.search(key.replace("-", " ")))
+
+
+def as_reasons(variable: str, column: Column) -> Column:
+    """As categories, with the spellings of one label merged."""
+    labels = [reason_label(column.label(value)) for value in column.distinct]
+    spelt = {reason_key(label): label for label in labels[::-1]}
+    order = {key: k for k, key in enumerate(spelt)}
+    codes = [order[reason_key(label)] if label else np.nan for label in labels]
+    values = np.array([*codes, np.nan])[column.distinct.searchsorted(column.values)]
+    return Column(variable + SUFFIX, values, tuple(spelt.values()))

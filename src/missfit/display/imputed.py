@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from missfit.display.plots import BLUE, CURVES, VERMILION, labelled
-from missfit.display.text import number, printable
+from missfit.display.plots import (
+    BLUE,
+    CURVES,
+    VERMILION,
+    labelled,
+    panel_grid,
+    shortened,
+    titled,
+)
+from missfit.display.text import number
 from missfit.numerics.arrays import Array
 
 if TYPE_CHECKING:
@@ -19,6 +26,7 @@ if TYPE_CHECKING:
 
 _MOST_BARS = 12
 _BINS = 256
+_NOTHING = "Nothing was imputed."
 
 
 def trace_plot(
@@ -28,7 +36,7 @@ def trace_plot(
     from matplotlib import ticker
 
     across = len(statistics) * (1 if len(names) <= 6 else 2)
-    figure, axes = _grid(len(names) * len(statistics), across, 4, 2)
+    figure, axes = panel_grid(len(names) * len(statistics), across, 4, 2, _NOTHING)
     steps = np.arange(1, traces.shape[1] + 1)
     marker = "o" if len(steps) == 1 else ""
     for ax, (j, k) in zip(axes, np.ndindex(*traces.shape[2:]), strict=True):
@@ -37,7 +45,7 @@ def trace_plot(
         ax.xaxis.set_major_locator(
             ticker.MaxNLocator("auto", steps=[1, 2, 5], integer=True, min_n_ticks=1)
         )
-        _title(ax, names[j])
+        titled(ax, names[j])
         labelled(ax, "Iteration", statistics[k])
     return figure
 
@@ -51,7 +59,7 @@ def imputed_plot(
     """
     from matplotlib.lines import Line2D
 
-    figure, axes = _grid(len(panels), 2 if len(panels) == 4 else 3, 4, 3)
+    figure, axes = panel_grid(len(panels), 2 if len(panels) == 4 else 3, 4, 3, _NOTHING)
     for ax, (name, observed, imputed, labels) in zip(axes, panels, strict=True):
         sets = [values[np.isfinite(values)] for values in (observed, *imputed)]
         distinct = np.unique(np.concatenate(sets))
@@ -62,7 +70,7 @@ def imputed_plot(
             _densities(ax, sets)
         else:
             _shares(ax, sets, labels)
-        _title(ax, name)
+        titled(ax, name)
     if panels:
         keys = [Line2D([], [], color=c, linewidth=3) for c in (BLUE, VERMILION)]
         words = ["Observed", "Each imputation"]
@@ -107,26 +115,7 @@ def _shares(ax: Axes, sets: Sequence[Any], labels: Sequence[str]) -> None:
     offsets = np.linspace(-0.3, 0.3, len(sets) + 1)[1:-1, None]
     dots = shares[1:, shown].ravel(), (place + offsets).ravel()
     ax.plot(*dots, "o", color=VERMILION, markersize=3, clip_on=False)
-    texts = [printable(labels[k]) for k in shown.tolist()]
-    texts = [text if len(text) <= 24 else text[:23] + "…" for text in texts]
+    texts = [shortened(labels[k]) for k in shown.tolist()]
     ax.set_yticks(place, texts, parse_math=False)
     ax.invert_yaxis()
     labelled(ax, axis, "")
-
-
-def _title(ax: Axes, name: str) -> None:
-    ax.set_title(textwrap.fill(printable(name), 36), parse_math=False, size=11)
-
-
-def _grid(
-    count: int, across: int, width: float, height: float
-) -> tuple[Figure, list[Axes]]:
-    from matplotlib import pyplot
-
-    across = max(min(across, count), 1)
-    down = max(math.ceil(count / across), 1)
-    size = width * across, height * down + 0.3
-    figure = pyplot.figure(figsize=size, layout="constrained")
-    if not count:
-        figure.text(0.5, 0.5, "Nothing was imputed.", ha="center")
-    return figure, [figure.add_subplot(down, across, k + 1) for k in range(count)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from missfit.numerics.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
 BLUE = "#0072b2"
@@ -178,6 +180,29 @@ def labelled(ax: Axes, x_label: str, y_label: str) -> Axes:
     ax.set_ylabel(printable(y_label), parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def titled(ax: Axes, name: str) -> None:
+    ax.set_title(textwrap.fill(printable(name), 36), parse_math=False, size=11)
+
+
+def shortened(label: str) -> str:
+    text = printable(label)
+    return text if len(text) <= 24 else text[:23] + "…"
+
+
+def panel_grid(
+    count: int, across: int, width: float, height: float, if_none: str = ""
+) -> tuple[Figure, list[Axes]]:
+    from matplotlib import pyplot
+
+    across = max(min(across, count), 1)
+    down = max(math.ceil(count / across), 1)
+    size = width * across, height * down + 0.3
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    if not count:
+        figure.text(0.5, 0.5, if_none, ha="center")
+    return figure, [figure.add_subplot(down, across, k + 1) for k in range(count)]
 
 
 def _new_axes(width: float, height: float) -> Axes:

@@ -63,3 +63,10 @@ def p_value(value: float) -> str:
 
 def interval_label(alpha: float) -> str:
     return f"{100 * (1 - alpha):.10g}% CI"
+
+
+def percent(share: float) -> str:
+    """One decimal, but never none or all when it is only nearly so."""
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return f"{min(share, 0.999) if share < 1 else share:.1%}"

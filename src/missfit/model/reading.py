@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from missfit.data.reasons import SUFFIX, reason_key, reason_label
+from missfit.data.reasons import SUFFIX, as_reasons
 from missfit.data.table import Column, Table
 from missfit.errors import DataError, ModelError
 from missfit.model.chain import categories_in
@@ -96,7 +96,7 @@ def reasons_beside(model: Model, name: str, table: Table) -> Column | None:
     given += [n + SUFFIX for n in sources(name) if n + SUFFIX in table.names]
     if not given:
         return None
-    return _reasons(name, read_column(table, given[0], categorical=True))
+    return as_reasons(name, read_column(table, given[0], categorical=True))
 
 
 def _variable(name: str, table: Table, categorical: bool = False) -> Column:
@@ -160,16 +160,6 @@ def read_end(end: Bound | Expression, table: Table) -> Array:
             f"{table.row_name(int(bad.argmax()))}. Correct the value, or blank it."
         )
     return np.broadcast_to(values, table.rows)
-
-
-def _reasons(variable: str, column: Column) -> Column:
-    """As categories, with the spellings of one label merged."""
-    labels = [reason_label(column.label(value)) for value in column.distinct]
-    spelt = {reason_key(label): label for label in labels[::-1]}
-    order = {key: k for k, key in enumerate(spelt)}
-    codes = [order[reason_key(label)] if label else np.nan for label in labels]
-    values = np.array([*codes, np.nan])[column.distinct.searchsorted(column.values)]
-    return Column(variable + SUFFIX, values, tuple(spelt.values()))
 
 
 def _check_one_form(columns: dict[str, Column], used: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from missfit.data.patterns import sorted_by_pattern
 from missfit.data.table import Column
 from missfit.display import text
 from missfit.numerics.arrays import Array, Index, Mask
@@ -86,7 +87,5 @@ def listed(names: Iterable[str]) -> str:
 
 def patterns(gaps: Mask) -> list[Index]:
     """The rows of each pattern in `gaps` (variables, rows), the commonest first."""
-    packed = np.packbits(gaps, axis=0)
-    order = np.lexsort(packed)
-    ends = np.flatnonzero(np.diff(packed[:, order], axis=1).any(axis=0)) + 1
-    return sorted(np.split(order, ends), key=len, reverse=True)
+    order, starts = sorted_by_pattern(gaps)
+    return sorted(np.split(order, starts[1:]), key=len, reverse=True)
