@@ -15,9 +15,11 @@ from missfit.errors import (
 )
 
 if TYPE_CHECKING:
-    from missfit import datasets, families
+    from missfit import datasets, families, multivariate
     from missfit.analysis.bootstrap import bootstrap
     from missfit.analysis.compare import Comparison, compare
+    from missfit.analysis.describe.result import Description
+    from missfit.analysis.describe.verb import describe
     from missfit.analysis.fill import fill, filled_mean
     from missfit.analysis.fit import fit, ignorability
     from missfit.analysis.impute.result import Imputations
@@ -48,6 +50,7 @@ __all__ = [
     "Control",
     "ConvergenceWarning",
     "DataError",
+    "Description",
     "Estimates",
     "Fit",
     "ImputationWarning",
@@ -68,6 +71,7 @@ __all__ = [
     "compare",
     "datasets",
     "decode",
+    "describe",
     "families",
     "fill",
     "filled_mean",
@@ -77,6 +81,7 @@ __all__ = [
     "impute",
     "load",
     "mechanisms",
+    "multivariate",
     "pattern_mixture",
     "pool",
     "pool_tests",
@@ -90,6 +95,7 @@ __all__ = [
 _HOMES = {
     "Comparison": "analysis.compare",
     "Control": "inference.estimate",
+    "Description": "analysis.describe.result",
     "Estimates": "inference.estimates",
     "Fit": "analysis.result",
     "Imputations": "analysis.impute.result",
@@ -104,6 +110,7 @@ _HOMES = {
     "bootstrap": "analysis.bootstrap",
     "compare": "analysis.compare",
     "decode": "data.codes",
+    "describe": "analysis.describe.verb",
     "fill": "analysis.fill",
     "filled_mean": "analysis.fill",
     "fit": "analysis.fit",
@@ -125,7 +132,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"missfit.{_HOMES[name]}"), name)
-    if name in ("datasets", "families"):
+    if name in ("datasets", "families", "multivariate"):
         return import_module(f"missfit.{name}")
     if name == "__version__":
         return import_module("importlib.metadata").version("missfit")

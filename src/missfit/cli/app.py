@@ -9,6 +9,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from missfit.cli.compare import compare
+from missfit.cli.describe import describe
 from missfit.cli.fit import fit
 from missfit.cli.impute import impute
 from missfit.cli.sensitivity import sensitivity
@@ -29,6 +30,7 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
+app.command(describe)
 app.command(fit)
 app.command(compare)
 app.command(impute)
