@@ -92,9 +92,10 @@ def test_odd_names_come_back_unchanged(described):
     assert mf.describe(table).patterns["count__"].tolist() == [45, 15]
 
 
-@pytest.mark.parametrize("names", [[0, 1], [0, "y"], [("a", 1), ("a", 2)]])
+@pytest.mark.parametrize("names", [[0, 1], [0, "y"], [1, 2.5], [("a", 1), ("a", 2)]])
 def test_names_that_are_not_text_keep_their_type(names):
-    result = mf.describe(BASE.set_axis(names, axis=1))
+    labels = pd.Index(names, dtype=object if 2.5 in names else None)
+    result = mf.describe(BASE.set_axis(labels, axis=1))
 
     assert list(result.columns.index) == result.monotone_order == names
     assert list(result.patterns) == [*names, "count"]
@@ -137,6 +138,26 @@ def test_a_sentinel_is_a_reason_once_declared(run, tmp_path):
     found = json.loads(out.out)
     assert found["reasons"] == [{"column": "age", "reason": "refused", "count": 1}]
     assert found["suspected_codes"] == {}
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        (pd.Categorical([1, 2, 3, -99] * 15), [-99]),
+        (["1", "2", "3", "-99"] * 15, ["-99"]),
+        (["34", "41", "999", "?", "45"] * 12, ["?", "999"]),
+        (pd.Categorical([1, 2, 3] * 20, [1, 2, 3, -99, "N/A"]), None),
+        (["+", "-", "++"] * 20, None),
+    ],
+)
+def test_sentinels_are_found_among_categories_and_text(values, codes):
+    assert mf.describe(BASE.assign(v=values)).suspected_codes.get("v") == codes
+
+
+def test_decimals_stored_as_text_are_not_an_identifier():
+    result = mf.describe(BASE.assign(v=BASE["x"].round(2).astype(str)))
+    assert result.columns.loc["v", "kind"] == "text"
+    assert "'v' holds numbers stored as text" in result.notes[-1]
 
 
 def test_not_applicable_is_counted_apart_and_a_look_alike_is_queried(described):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ from missfit.display.plots import (
     shortened,
     titled,
 )
-from missfit.display.text import percent
+from missfit.display.text import percent, printable
 from missfit.numerics.arrays import Array, Index, Mask
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def matrix_plot(
 
     figure, (ax,) = panel_grid(1, 1, min(max(2 + 0.22 * len(names), 6), 14), 6)
     _cells(ax, names, hidden, inapplicable, rows)
-    ax.yaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    ticks = ticker.MaxNLocator(steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    ax.yaxis.set_major_locator(ticks)
     ax.yaxis.set_major_formatter("{x:,.0f}")
     if len(hidden) < rows:
         label += " (deeper where more of a band's rows are gaps)"
@@ -105,6 +107,10 @@ def distribution_plot(name: str, panels: Sequence[Panel]) -> Figure:
         else:
             _bars(ax, panel, panel.labels)
         titled(ax, panel.name)
+        # Shares look alike whether they come from five rows or five thousand.
+        seen, lacking = (counts.sum() for _, counts in panel.samples)
+        sizes = f"Rows: {seen:,} observed, {lacking:,} missing"
+        ax.set_xlabel(f"{ax.get_xlabel()}\n{sizes}".strip(), size=9)
     if panels:
         words = [f"{shortened(name)} {state}" for state in ("observed", "missing")]
         keys = [Patch(**style) for style in _GROUPS]
@@ -137,7 +143,7 @@ def _cells(
         interpolation="auto" if max(hidden.shape) > 600 else "nearest",
     )
     step = math.ceil(len(names) / _MOST_NAMES)
-    texts = [shortened(name) for name in names[::step]]
+    texts = _distinct(names[::step])
     places = range(0, len(names), step)
     ax.set_xticks(places, texts, parse_math=False, rotation=90, size=9)
     ax.xaxis.tick_top()
@@ -149,6 +155,16 @@ def _cells(
     states = list(_STATES.items())[: 3 if inapplicable.any() else 2]
     keys = [Patch(color=colour, label=state) for state, colour in states]
     ax.figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """Shortened; in the middle if they begin alike, as a survey's questions do."""
+    texts = [shortened(name) for name in names]
+    repeats = Counter(texts)
+    return [
+        f"{text[:9]}…{printable(name)[-14:]}" if repeats[text] > 1 else text
+        for text, name in zip(texts, names, strict=True)
+    ]
 
 
 def _histograms(ax: Axes, panel: Panel) -> None:
@@ -186,6 +202,6 @@ def _bars(ax: Axes, panel: Panel, labels: Sequence[str]) -> None:
         axis += f" ({len(shown)} commonest of {len(labels)} levels)"
     for offset, own, style in zip((-0.2, 0.2), shares, _GROUPS, strict=True):
         ax.barh(place + offset, own[shown], 0.36, **style)
-    ax.set_yticks(place, [shortened(labels[k]) for k in shown], parse_math=False)
+    ax.set_yticks(place, _distinct([labels[k] for k in shown]), parse_math=False)
     ax.invert_yaxis()
     labelled(ax, axis, "")

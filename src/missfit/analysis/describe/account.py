@@ -53,7 +53,7 @@ def notes(result: Description, gaps: Gaps, count_name: str) -> list[str]:
     found += [
         f"{v.name!r} holds {listed(map(level_label, v.codes))}, which was counted as a "
         "value but looks like a code for a missing one. If it is, declare it with "
-        "mf.decode, or codes= when reading."
+        "mf.decode, codes= when reading, or --codes."
         for v in variables
         if v.codes
     ]

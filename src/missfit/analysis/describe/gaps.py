@@ -98,13 +98,19 @@ def read_gaps(
     own = {str(c): c for c in table.native.columns} if table.is_labelled else {}
     return Gaps(
         variables,
-        pd.Index([own.get(name, name) for name in names], tupleize_cols=False),
+        as_labels([own.get(name, name) for name in names]),
         hidden,
         cases.counts,
         Patterns.of(seen, hidden, cases.counts),
         found.counts,
         [*table.notes, *found.notes],
     )
+
+
+def as_labels(names: list[Any]) -> pd.Index[Any]:
+    """Left to itself, pandas splits tuples, and makes 1 a float beside 2.5."""
+    alike = len(set(map(type, names))) == 1
+    return pd.Index(names, dtype=None if alike else object, tupleize_cols=False)
 
 
 def _read_cases(table: Table, weights: Any) -> tuple[Cases, str | None]:

@@ -83,12 +83,23 @@ class _Rows:
     partial: Index
     weights: Array
 
-    def where_applies(self, feature: Any) -> Array:
-        """The sums of `feature` (rows, ...) over the rows that each target has."""
-        total = self.weights @ feature
-        sums = np.repeat(total[None], self.hidden.shape[0], axis=0)
+    def where_applies(self, feature: Array) -> Array:
+        """The sums of `feature` over the rows that each target has."""
+        sums = np.full(self.hidden.shape[0], self.weights @ feature)
         sums[self.partial] -= self.inapplicable @ feature
         return sums
+
+    def by_level(self, codes: Any, size: int) -> tuple[Array, Any]:
+        """Each target's gaps and its cases, by the `codes` below `size` of the rows."""
+
+        def counted(rows: Any) -> Any:  # entries in one place are added
+            entries = rows.data, codes.take(rows.indices), rows.indptr
+            return sparse.csr_array(entries, (rows.shape[0], size)).toarray()
+
+        in_gaps = counted(self.hidden)
+        cases = np.tile(np.bincount(codes, self.weights, size), (len(in_gaps), 1))
+        cases[self.partial] -= counted(self.inapplicable)
+        return in_gaps, cases
 
 
 class _Sums(NamedTuple):
@@ -148,13 +159,14 @@ def _best_feature(sums: _Sums, n: Index, gaps: Index) -> tuple[Array, Any]:
 def _level_sums(variable: Variable, rows: _Rows) -> _Sums:
     """The features are the levels' indicators, and so are their powers."""
     column = variable.column
-    codes = column.distinct.searchsorted(column.observed)
-    starts = np.append(0, np.cumsum(variable.seen))
-    indicators = sparse.csr_array((np.ones(len(codes)), codes, starts))
     labels = [column.label(value) for value in column.distinct]
+    # A gap sorts last. Small integers stay in the cache while each target reads them.
+    codes = column.distinct.searchsorted(column.values)
+    codes = codes.astype(np.min_scalar_type(len(labels)))
+    in_gaps, cases = rows.by_level(codes, len(labels) + 1)
     return _Sums(
-        (rows.hidden @ indicators).toarray(),
-        np.array([rows.where_applies(indicators)] * 3),
+        in_gaps[:, :-1],
+        np.array([cases[:, :-1]] * 3),
         np.array([[f"not {label}" for label in labels], labels], dtype=object),
         are_levels=True,
     )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from missfit.analysis.describe import account, views
-from missfit.analysis.describe.gaps import Gaps
+from missfit.analysis.describe.gaps import Gaps, as_labels
 from missfit.analysis.describe.mcar import McarTest, mcar_test
 from missfit.analysis.describe.predictors import gap_predictors
 from missfit.data.patterns import flux, monotone_order
@@ -97,7 +97,7 @@ class Description:
         cells = zip(patterns.seen.astype(np.int8), patterns.inapplicable, strict=True)
         states = [pd.arrays.IntegerArray(x, na) if na.any() else x for x, na in cells]
         table = pd.DataFrame(dict(enumerate([*states, patterns.counts])))
-        table.columns = pd.Index([*self._gaps.labels, self._count], tupleize_cols=False)
+        table.columns = as_labels([*self._gaps.labels, self._count])
         return table
 
     @cached_property

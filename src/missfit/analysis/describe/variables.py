@@ -5,9 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from missfit.data.cells import PROGRAM_GAPS, TYPED_GAPS
-from missfit.data.identifiers import IDENTIFIER, has_identifying_name, why_carried
+from missfit.data.identifiers import (
+    IDENTIFIER,
+    has_identifying_name,
+    is_whole,
+    why_carried,
+)
 from missfit.data.kinds import CARRIED, KINDS, Declared, with_kind
 from missfit.data.sentinels import suspected_codes
 from missfit.data.table import Column, Level, Table
@@ -113,6 +119,8 @@ def _judged(table: Table, whole: Column, column: Column) -> tuple[str, str | Non
             return "mixed", str(error)
     if carried is None:
         return with_kind(column, None)[1], None
+    if plain_text and not has_identifying_name(name) and _are_decimals(column):
+        carried = "holds numbers stored as text"
     kind, fault = _CARRIED_KINDS.get(carried, "text"), None
     if kind == "id" and len(column.distinct) < len(column.observed):
         fault = (
@@ -125,13 +133,27 @@ def _judged(table: Table, whole: Column, column: Column) -> tuple[str, str | Non
     return kind, fault
 
 
+def _numbers(column: Column) -> Array:
+    """What each level spells, or NaN."""
+    levels = pd.Series(column.levels, dtype=object)
+    return np.asarray(pd.to_numeric(levels, errors="coerce"), float)
+
+
+def _are_decimals(column: Column) -> bool:
+    """Whether text spells measurements, and not whole-number codes."""
+    numbers = _numbers(column)
+    return bool(np.isfinite(numbers).all()) and not is_whole(numbers)
+
+
 def _codes(column: Column) -> tuple[Level, ...]:
     if column.levels is None:
         finite = np.isfinite(column.observed)
         own = column if finite.all() else column.with_values(column.observed[finite])
         return tuple(suspected_codes(own))
-    if _GAP_WORDS.isdisjoint(column.levels):
-        return ()
-    labels = [column.label(value) for value in column.distinct]
-    signs = {"-", "--"} if "+" in labels else set()
-    return tuple(sorted(_GAP_WORDS.intersection(labels) - signs))
+    held = {column.levels[k] for k in column.distinct.astype(np.intp).tolist()}
+    signs = {"-", "--"} if "+" in held else set()
+    found: list[Level] = sorted(_GAP_WORDS.intersection(held) - signs)
+    if not np.isnan(numbers := _numbers(column)).all():
+        codes = _codes(Column(column.name, numbers[column.observed.astype(np.intp)]))
+        found += [column.levels[k] for k in np.flatnonzero(np.isin(numbers, codes))]
+    return tuple(found)

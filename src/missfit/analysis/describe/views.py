@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from missfit.analysis.describe.result import Description
 
-_MOST_BANDS, _MOST_PATTERNS, _MOST_COLUMNS, _USUAL_PANELS = 400, 20, 40, 6
+_MOST_BANDS, _MOST_PATTERNS, _MOST_COLUMNS, _USUAL_PANELS = 300, 20, 40, 6
 
 
 def matrix(gaps: Gaps, sort: bool) -> Figure:
