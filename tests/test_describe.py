@@ -60,6 +60,8 @@ def assert_same(first, second, ignore=()):
     tests = first.mcar_test(), second.mcar_test()
     assert tests[0].df == tests[1].df
     assert tests[0].statistic == pytest.approx(tests[1].statistic, rel=1e-5)
+    logs = [np.log(test.pvalue_robust) for test in tests]
+    assert logs[0] == pytest.approx(logs[1], rel=1e-4)
 
 
 @pytest.fixture(autouse=True)
@@ -294,6 +296,14 @@ def test_pattern_bars_and_distributions_show_the_counts():
     assert [bar.get_width() for bar in month.patches[5:]] == pytest.approx(list(shares))
     assert [p.get_data().values.sum() for p in wind.patches] == pytest.approx([1, 1])
     assert result.plot("distributions").axes[0].get_title() == "Month"
+    (solar,) = result.plot("distributions", "Ozone", "Solar_R").axes
+    assert solar.get_xlabel() == "Rows: 111 observed, 35 missing"
+
+
+def test_long_names_that_begin_alike_stay_apart():
+    table = mixed(0).add_prefix("How satisfied are you with your ")
+    labels = mf.describe(table).plot().axes[0].get_xticklabels()
+    assert [label.get_text().split()[-1] for label in labels] == list(mixed(0))
 
 
 @pytest.mark.parametrize("kind", ["matrix", "patterns", "distributions"])

@@ -1,11 +1,15 @@
 """Little's test: its references, its size, and which columns go in."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from test_describe import mixed, reference
 
 import missfit as mf
+from missfit.analysis.describe.kurtosis import excess_variance
 
 AIR = mf.datasets.load("airquality")
 
@@ -45,10 +49,57 @@ def test_random_gaps_are_rejected_about_one_time_in_twenty():
     assert mcar(mixed(0)).pvalue < 1e-4
 
 
+@pytest.mark.parametrize(
+    "distort", [np.exp, lambda x: 1.0 * (x > 1.3)], ids=["skewed", "rare"]
+)
+def test_the_robust_p_value_keeps_its_size_where_the_plain_one_does_not(distort):
+    rng, tests = np.random.default_rng(0), []
+    for _ in range(200):
+        normal = (rng.normal(size=(500, 10)) + rng.normal(size=(500, 1))) / 2**0.5
+        table = pd.DataFrame(distort(normal))
+        tests.append(mcar(table.mask(rng.random(table.shape) < 0.05)))
+    doubtful = [test for test in tests if test.pvalue < 0.05 <= test.pvalue_robust]
+
+    # Above 19 is beyond the central 99% of a binomial count with mean 10.
+    assert sum(test.pvalue < 0.05 for test in tests) > 19
+    assert sum(test.pvalue_robust < 0.05 for test in tests) <= 19
+    assert "Rely on the second" in repr(doubtful[0])
+    assert mcar(mixed(0)).pvalue_robust < 1e-4
+
+
+def test_the_excess_variance_is_that_of_shuffling_the_rows():
+    # x alone is in the sum: the between-pattern squares of a one-way layout.
+    rng = np.random.default_rng(0)
+    x = stats.zscore(np.exp(rng.normal(size=400)))
+    sizes = np.array([1, 1, 2, 3, 5, 8, 30, 350])
+    shuffled = rng.permuted(np.tile(x, (20_000, 1)), axis=1)
+    sums = np.add.reduceat(shuffled, np.cumsum(sizes) - sizes, axis=1)
+    variance = (sums**2 / sizes).sum(axis=1).var()
+
+    bits = np.repeat(list(itertools.product([1, np.nan], repeat=3)), sizes, axis=0)
+    others = bits.T * rng.choice([-1, 1], (3, 400))
+    excess = excess_variance(np.vstack([x, others]), np.arange(4), np.ones(400))
+    # The others, with no tails, add a few units; the chi-square alone would give 14.
+    assert variance > 5 * 14
+    assert 14 + excess == pytest.approx(variance, rel=0.2)
+
+
+def test_codes_and_repeated_units_are_cautioned():
+    table = AIR.assign(id=AIR.index // 3, Wind=AIR["Wind"].mask(AIR["Day"] == 1, -99))
+    notes = " ".join(mcar(table).notes)
+    assert "used as values, in 'Wind'" in notes
+    assert "identifier 'id' repeats" in notes
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_extreme_units_change_nothing(unit):
+    assert_equal(mcar(AIR.assign(Wind=AIR["Wind"] * unit)), mcar(AIR))
+
+
 def test_categories_enter_as_indicators():
     table = mixed(0)
     coded = table.drop(columns="g").assign(
-        **{level: table["g"].eq(level).where(table["g"].notna()) for level in "ab"}
+        **{f"is_{x}": table["g"].eq(x).where(table["g"].notna()) for x in "ab"}
     )
     test = mcar(table)
 
@@ -124,6 +175,12 @@ def test_more_columns_than_rows_is_an_error_with_both_counts():
     table = pd.DataFrame(rng.normal(size=(15, 50))).mask(rng.random((15, 50)) < 0.1)
     with pytest.raises(mf.NotIdentifiedError, match="15 rows for 50 variables"):
         mcar(table)
+
+
+def test_too_many_variables_is_an_error_with_the_limit():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 301)))
+    with pytest.raises(mf.LimitError, match="limit of 300, and was given 301"):
+        mcar(table.mask(table > 2))
 
 
 @pytest.mark.parametrize("name", mf.datasets.names())

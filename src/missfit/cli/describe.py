@@ -107,7 +107,8 @@ def describe(
     if as_json:
         record = _record(result) | {"notes": [*reader_notes, *result.notes]}
         if test is not None:
-            fields = "statistic", "df", "pvalue", "columns", "nobs", "notes"
+            fields = ["statistic", "df", "pvalue", "pvalue_robust"]
+            fields += ["columns", "left_out", "nobs", "notes"]
             record["mcar_test"] = {name: getattr(test, name) for name in fields}
         output.show_json(record)
     else:

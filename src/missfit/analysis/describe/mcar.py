@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from missfit.analysis.describe.gaps import Gaps
+from missfit.analysis.describe.kurtosis import excess_variance, robust_pvalue
+from missfit.analysis.describe.predictors import LEVEL
 from missfit.analysis.describe.variables import Variable
-from missfit.data.table import Column
 from missfit.display.summary import Summary
-from missfit.display.text import listed
-from missfit.errors import DataError, NotIdentifiedError
+from missfit.display.text import listed, p_value
+from missfit.errors import DataError, LimitError, NotIdentifiedError
 from missfit.inference.hypotheses import Test
-from missfit.inference.mcar import little_test
+from missfit.inference.mcar import MAX_VARIABLES, little_test
 from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.rank import dependent_sets
 
@@ -38,8 +39,12 @@ _MEANING = (
 
 @dataclass(frozen=True, repr=False)
 class McarTest(Test):
-    """With the `columns` and number of rows used, and why others were `left_out`."""
+    """With the `columns` and number of rows used, and why others were `left_out`.
 
+    `pvalue` assumes normal variables; `pvalue_robust` allows for their kurtosis.
+    """
+
+    pvalue_robust: float = field(kw_only=True)
     columns: list[Any] = field(kw_only=True)
     left_out: dict[Any, str] = field(kw_only=True)
     nobs: int = field(kw_only=True)
@@ -47,50 +52,48 @@ class McarTest(Test):
 
     def __repr__(self) -> str:
         notes = Summary("", {}, sections=[("Notes", self.notes)])
-        return f"{super().__repr__()}\n\n{notes!r}"
+        p = p_value(self.pvalue_robust)
+        robust = "Allowing for heavy tails and rare levels: p "
+        robust += f"< {p[1:]}" if p.startswith("<") else f"= {p}"
+        return f"{super().__repr__()}\n{robust}\n\n{notes!r}"
 
 
 def mcar_test(gaps: Gaps, columns: Any) -> McarTest:
     places, left_out = _chosen(gaps, columns)
     rows, notes = _rows(gaps, places)
-    counts = gaps.counts[rows]
-    features: dict[str, tuple[int, Array]] = {}
+    counts = gaps.counts[rows].astype(float)
     # Of a dependent set the last is dropped, so the least observed come last.
-    for k in sorted(places, key=lambda k: gaps.n_missing[k]):
-        own = _features(gaps.variables[k], rows)
-        features |= {name: (k, values) for name, values in own.items()}
-        if not own:
-            left_out[k] = "one value only, in the rows used"
-    _check_gaps(gaps, [k for k in places if k not in left_out], rows, left_out)
-    if len(features) >= len(counts):
-        raise NotIdentifiedError(
-            f"Little's test needs more rows than variables, and has {len(counts)} rows "
-            f"for {len(features)} variables, counting each level but the first of a "
-            "category. Name fewer columns."
-        )
-    names, owners = list(features), [k for k, _ in features.values()]
-    values = np.array([own for _, own in features.values()])
-    kept = _independent(values, names, notes)
-    used = sorted(set(np.array(owners)[kept].tolist()))
-    left_out |= dict.fromkeys(set(owners) - set(used), "determined by other columns")
+    ordered = sorted(places, key=lambda k: gaps.n_missing[k])
+    features = [own for k in ordered for own in _features(gaps, k, rows)]
+    used = _still_used(places, features, left_out, "one value only, in the rows used")
     _check_gaps(gaps, used, rows, left_out)
-    test = little_test(
-        values[kept],
-        [name for name, keep in zip(names, kept, strict=True) if keep],
-        counts.astype(float) if counts.max() > 1 else None,
-    )
+    _check_size(len(features), len(counts))
+    matrix = np.empty((len(features), len(counts)))
+    for feature, own in zip(features, matrix, strict=True):
+        feature.fill(own, gaps.variables[feature.place].column.values[rows])
+    kept = _independent(matrix, [feature.name for feature in features], notes)
+    if len(kept) < len(features):
+        matrix, features = matrix[kept], [features[k] for k in kept]
+        used = _still_used(used, features, left_out, "determined by other columns")
+        _check_gaps(gaps, used, rows, left_out)
+    test = little_test(matrix, [feature.name for feature in features], counts)
+    starts = np.flatnonzero(np.diff([own.place for own in features], prepend=-1))
+    excess = excess_variance(matrix, starts, counts)
+    robust = robust_pvalue(test.statistic, test.df, excess)
     nobs = int(counts.sum())
     notes[:0] = [
         f"Used {nobs:,} rows of {listed((gaps.names[k] for k in used), 20)}.",
         *_left_out_notes(gaps, left_out),
     ]
-    if coded := [gaps.names[k] for k in used if _is_categorical(gaps.variables[k])]:
+    notes += _cautions(gaps, used)
+    if test.pvalue < LEVEL <= robust:
         notes.append(
-            f"Coded as indicators of their levels: {listed(coded)}. The test assumes "
-            "normal variables, so it is approximate, above all with rare levels."
+            "Rely on the second p-value, pvalue_robust. The first assumes normal "
+            "variables, and with tails like these it rejects random gaps too often."
         )
     return McarTest(
         **asdict(test),
+        pvalue_robust=robust,
         columns=gaps.labels[used].tolist(),
         left_out={gaps.labels[k]: left_out[k] for k in sorted(left_out)},
         nobs=nobs,
@@ -153,22 +156,57 @@ def _is_categorical(variable: Variable) -> bool:
     return variable.levels is not None or variable.kind in ("nominal", "binary")
 
 
-def _features(variable: Variable, rows: Mask) -> dict[str, Array]:
-    """The numbers, or an indicator for each level but the first; none if constant."""
-    column: Column = variable.column.take(rows)
-    if column.has_at_most(1):
-        return {}
-    if not _is_categorical(variable):
-        return {column.name: column.values}
-    return {
-        f"{column.name}[{column.label(level)}]": np.where(
-            column.seen, column.values == level, np.nan
-        )
+class _Feature(NamedTuple):
+    """A variable's numbers, or the indicator of one of its levels."""
+
+    place: int
+    name: str
+    level: float | None
+
+    def fill(self, out: Array, values: Array) -> None:
+        if self.level is None:  # from 0 to 1, so that no units can overflow a square
+            np.subtract(values, np.nanmin(values), out=out)
+            out /= np.nanmax(out)
+        else:
+            np.add(values == self.level, 0 * values, out=out)
+
+
+def _features(gaps: Gaps, place: int, rows: Mask) -> list[_Feature]:
+    """A category has one for each level but the first, and a constant has none."""
+    column = gaps.variables[place].column.take(rows)
+    if not _is_categorical(gaps.variables[place]):
+        return [] if column.has_at_most(1) else [_Feature(place, column.name, None)]
+    return [
+        _Feature(place, f"{column.name}[{column.label(level)}]", level)
         for level in column.distinct[1:]
-    }
+    ]
 
 
-def _independent(values: Array, names: Sequence[str], notes: list[str]) -> Mask:
+def _still_used(
+    places: list[int], features: list[_Feature], left_out: dict[int, str], why: str
+) -> list[int]:
+    used = {feature.place for feature in features}
+    left_out |= dict.fromkeys(set(places) - used, why)
+    return sorted(used)
+
+
+def _check_size(variables: int, rows: int) -> None:
+    counted = (
+        f"{variables:,} variables, counting each level but the first of a category. "
+        "Name fewer columns, in mcar_test([...]) or --columns."
+    )
+    if variables >= rows:
+        raise NotIdentifiedError(
+            f"Little's test needs more rows than variables, and has {rows} rows for "
+            + counted
+        )
+    if variables > MAX_VARIABLES:
+        raise LimitError(
+            f"Little's test has a limit of {MAX_VARIABLES}, and was given {counted}"
+        )
+
+
+def _independent(values: Array, names: Sequence[str], notes: list[str]) -> list[int]:
     kept = np.ones(len(values), bool)
     for members in dependent_sets(values):
         # A set of one is constant only where some other variable is seen.
@@ -176,7 +214,23 @@ def _independent(values: Array, names: Sequence[str], notes: list[str]) -> Mask:
             kept[members[-1]] = False
             *others, last = (names[k] for k in members.tolist())
             notes.append(f"{last!r} is a linear function of {listed(others)}.")
-    return kept
+    return np.flatnonzero(kept).tolist()
+
+
+def _cautions(gaps: Gaps, used: Sequence[int]) -> list[str]:
+    variables = [gaps.variables[k] for k in used]
+    found = {
+        "Coded as indicators of their levels: {}.": filter(_is_categorical, variables),
+        "Values that look like codes for a gap were used as values, in {}.": (
+            v for v in variables if v.codes
+        ),
+        "Rows were taken as independent, though the identifier {} repeats. If a unit "
+        "has several rows, both p-values can be too small; reshape to one row each.": (
+            v for v in gaps.variables if v.kind == "id" and v.fault
+        ),
+    }
+    named = {text: [v.name for v in own] for text, own in found.items()}
+    return [text.format(listed(names)) for text, names in named.items() if names]
 
 
 def _check_gaps(
