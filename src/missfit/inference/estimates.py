@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,7 @@ class Estimates:
     ----------
     names, values, covariance
         A variance of exactly 0 marks a fixed parameter, and NaN an unknown one.
+        The covariance may be a function, which is called when it is first needed.
     df
         Degrees of freedom for t, one or per parameter; infinite means normal.
     notes
@@ -60,7 +62,7 @@ class Estimates:
         self,
         names: Sequence[str],
         values: Array,
-        covariance: Array,
+        covariance: Array | Callable[[], Array],
         *,
         df: float | Array = math.inf,
         notes: Sequence[str] = (),
@@ -73,14 +75,18 @@ class Estimates:
         self.notes = list(notes)
         self._names = tuple(names)
         self._values: Array = np.array(values, dtype=float)
-        self._covariance: Array = np.array(covariance, dtype=float)
         size = len(self._names)
-        if self._values.shape != (size,) or self._covariance.shape != (size, size):
-            raise ModelError(
-                f"{size} names came with values of shape {self._values.shape} and a "
-                f"covariance of shape {self._covariance.shape}. Give one value, row "
-                "and column for each name."
-            )
+        if callable(covariance):
+            self._deferred = covariance
+        else:
+            self._covariance = np.array(covariance, dtype=float)
+            shape = self._covariance.shape
+            if self._values.shape != (size,) or shape != (size, size):
+                raise ModelError(
+                    f"{size} names came with values of shape {self._values.shape} and "
+                    f"a covariance of shape {shape}. Give one value, row and column "
+                    "for each name."
+                )
         self._df: Array = np.full(size, df, dtype=float)
         self._title = title
         self._terms = dict(terms or {})
@@ -202,6 +208,10 @@ class Estimates:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    @cached_property
+    def _covariance(self) -> Array:
+        return self._deferred()
 
     def _warning(self) -> str | None:
         """For subclasses: a prominent line at the top of the summary."""

@@ -9,13 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from missfit.errors import DataError, ModelError
+from missfit.errors import ModelError
 from missfit.families import Lognormal, Normal
 from missfit.inference.curvature import examine
 from missfit.inference.estimate import Solution
 from missfit.inference.ideal import information_without_gaps
 from missfit.inference.resampling import Refits
-from missfit.inference.survey import SurveyDesign
+from missfit.inference.survey import SurveyDesign, variance_of_sum
 from missfit.likelihood import Likelihood
 from missfit.model.bound import BoundModel
 from missfit.numerics.arrays import Array, Index
@@ -54,13 +54,7 @@ class Fitted:
         self.df, self.correction = math.inf, 1.0
         self._inflation = np.ones(len(self.theta))
         if self.robust and design is not None:
-            self.df = design.degrees_of_freedom(model.rows[self.adding])
-            if self.df < 1:
-                raise DataError(
-                    "The rows used lie in one cluster of each stratum, so the "
-                    "variation between clusters cannot be estimated. Widen the subset, "
-                    "or use finer clusters."
-                )
+            self.df = design.freedom_for_errors(model.rows[self.adding])
         elif cov is None:
             self._correct_for_sample_size()
         if refits is not None:
@@ -131,12 +125,8 @@ class Fitted:
         return self._spread([(influences, np.arange(influences.shape[1]))])
 
     def _spread(self, parts: Iterable[tuple[Array, Index]]) -> Array:
-        weights = self.model.weights
-        if self.design is None or not self.robust:
-            return np.asarray(sum((u * weights[rows]) @ u.T for u, rows in parts))
-        return self.design.variance_of_total(
-            (u * weights[rows], self.model.rows[rows]) for u, rows in parts
-        )
+        design = self.design if self.robust else None
+        return variance_of_sum(parts, self.model.weights, self.model.rows, design)
 
     @cached_property
     def missing_information(self) -> Array:

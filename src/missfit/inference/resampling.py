@@ -18,7 +18,7 @@ from missfit.inference.survey import SurveyDesign
 from missfit.likelihood import Completions
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.model.bound import BoundModel
-from missfit.numerics.arrays import Array, Mask
+from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.optimise import maximise
 from missfit.numerics.parallel import parallel_map
 from missfit.numerics.streams import stream
@@ -33,6 +33,23 @@ _WEAK, _NONE = 0.05, 1e-5
 def generator(seed: int, replicate: int) -> np.random.Generator:
     """The same for any number of workers, or of replicates."""
     return stream(seed, _STREAM, replicate)
+
+
+def resampled_weights(
+    weights: Array, rows: Index, design: SurveyDesign | None, rng: np.random.Generator
+) -> Array:
+    """One replicate's weights for these rows of the table, with the same total."""
+    total = weights.sum()
+    if design is None:  # frequencies are resampled as the cases that they count
+        return 1.0 * rng.multinomial(round(total), weights / total)
+    counts = design.resampled_counts(rng)
+    if design.weighting is None:
+        weights = weights * counts[design.rows.searchsorted(rows)]
+    else:
+        in_table = np.zeros(len(design.weighting.weights))
+        in_table[design.rows] = counts
+        weights = design.weighting.redone(in_table)[rows]
+    return np.asarray(weights * total / weights.sum())
 
 
 def covariance_of(draws: Array) -> Array:
@@ -146,18 +163,8 @@ class Refits:
         return covariance_of(draws)
 
     def _weights(self, rng: np.random.Generator) -> Array:
-        model, design = self._model, self._design
-        total = model.weights.sum()
-        if design is None:  # frequencies are resampled as the cases that they count
-            return 1.0 * rng.multinomial(round(total), model.weights / total)
-        counts = design.resampled_counts(rng)
-        if design.weighting is None:
-            weights = model.weights * counts[design.rows.searchsorted(model.rows)]
-        else:
-            in_table = np.zeros(len(design.weighting.weights))
-            in_table[design.rows] = counts
-            weights = design.weighting.redone(in_table)[model.rows]
-        return np.asarray(weights * total / weights.sum())
+        model = self._model
+        return resampled_weights(model.weights, model.rows, self._design, rng)
 
     def _refit(self, rng: np.random.Generator) -> Array | str:
         try:

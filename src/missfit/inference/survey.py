@@ -89,6 +89,16 @@ class SurveyDesign:
         present = np.unique(cluster[self.rows.searchsorted(rows)])
         return len(present) - len(np.unique(stratum[present]))
 
+    def freedom_for_errors(self, rows: Index) -> int:
+        """`degrees_of_freedom`, which must be some."""
+        if (count := self.degrees_of_freedom(rows)) < 1:
+            raise DataError(
+                "The rows used lie in one cluster of each stratum, so the variation "
+                "between clusters cannot be estimated. Widen the subset, or use finer "
+                "clusters."
+            )
+        return count
+
     def resample(self, rng: np.random.Generator) -> Index:
         """Clusters drawn with replacement, as many from each stratum as it has.
 
@@ -135,6 +145,22 @@ class SurveyDesign:
         pairs = strata.astype(np.int64) * len(codes) + compact
         distinct, cluster = np.unique(pairs, return_inverse=True)
         return cluster, distinct // len(codes)
+
+
+def variance_of_sum(
+    parts: Iterable[tuple[Array, Index]],
+    weights: Array,
+    rows: Index,
+    design: SurveyDesign | None,
+) -> Array:
+    """Of weighted influences (Q, n), each with its positions in `weights` and `rows`.
+
+    With no design, the weights count independent cases.
+    """
+    if design is None:
+        scaled = (u * np.sqrt(weights[own]) for u, own in parts)
+        return np.asarray(sum(u @ u.T for u in scaled))
+    return design.variance_of_total((u * weights[own], rows[own]) for u, own in parts)
 
 
 def _laid_out(parts: Iterable[tuple[Array, Index]], like: Array) -> Array:

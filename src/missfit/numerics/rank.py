@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dpotrf, dpstrf
 
 from missfit.numerics.arrays import Array, Index, Mask
 
@@ -39,6 +39,18 @@ def dependent_sets(matrix: Array, constant: bool = True) -> Iterator[Index]:
         if not together.all() and together.sum() > len(members) + 1:
             for inner in _dependent(matrix[members][:, together], constant):
                 yield members[inner]
+
+
+def independent_columns(gram: Array, least: float) -> tuple[Index, Array]:
+    """The columns that each add this share to the others, and their lower factor."""
+    used = np.flatnonzero(gram.diagonal() > 0)
+    if not len(used):
+        return used, np.empty((0, 0))
+    norms = np.sqrt(gram.diagonal()[used])
+    scaled = gram[np.ix_(used, used)] / norms / norms[:, None]
+    root, order, rank, _ = dpstrf(scaled, tol=least, lower=True)
+    kept = order[:rank] - 1
+    return used[kept], np.tril(root[:rank, :rank]) * norms[kept, None]
 
 
 def _never_varies(matrix: Array) -> Mask:

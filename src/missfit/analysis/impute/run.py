@@ -56,8 +56,11 @@ class Run:
         n_jobs: int | None,
     ) -> None:
         self.setup, self.fitted, self._seed, self._n_jobs = setup, fitted, seed, n_jobs
-        self.m = m or _default_count(setup)
-        _check_size(setup, self.m)
+        incomplete = np.zeros(setup.table.rows, dtype=bool)
+        for variable in setup.variables.values():
+            incomplete[variable.gaps] = True
+        self.m = m or usual_count(int(incomplete.sum()), len(incomplete))
+        check_size(sum(len(own.gaps) for own in setup.variables.values()), self.m)
         self.given = None if fitted is None else Given(setup, fitted, stream(seed, 1))
         self._shifts = setup.shifts()
         self.problem = problem = setup.problem
@@ -178,16 +181,12 @@ def check_defined(setup: Setup, state: State) -> None:
             raise undefined(name, setup.request.derived.get(name, name), row)
 
 
-def _default_count(setup: Setup) -> int:
-    """The percentage of incomplete rows, from 20 to 100."""
-    incomplete = np.zeros(setup.table.rows, dtype=bool)
-    for variable in setup.variables.values():
-        incomplete[variable.gaps] = True
-    return int(np.clip(-(-100 * incomplete.sum() // len(incomplete)), 20, 100))
+def usual_count(incomplete: int, rows: int) -> int:
+    """Of imputations: the percentage of incomplete rows, from 20 to 100."""
+    return int(np.clip(-(-100 * incomplete // rows), 20, 100))
 
 
-def _check_size(setup: Setup, m: int) -> None:
-    gaps = sum(len(variable.gaps) for variable in setup.variables.values())
+def check_size(gaps: int, m: int) -> None:
     if m * gaps > MAX_CELLS:
         raise LimitError(
             f"{m} imputations of {gaps:,} gaps are over the limit of {MAX_CELLS:,} "

@@ -1,0 +1,79 @@
+"""The observed information of a joint model, by Louis's formula or by SEM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from missfit.likelihood.multivariate import SIMULTANEOUS, JointModel
+from missfit.numerics.arrays import Array, Mask
+from missfit.numerics.rank import independent_columns
+
+MAX_PARAMETERS = 5_200
+# The share of a direction's complete information below which the data have none.
+_NONE = 1e-5
+_SEM_STEP = 1e-3  # in complete-data standard errors
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """In directions along which complete data would give independent unit errors.
+
+    The gaps withhold the share `fractions` (increasing) of the information along each.
+    """
+
+    fractions: Array  # (D,)
+    directions: Array  # (P, D), in the coordinates of the model's scores
+    moves: Array  # (T, D), in theta
+    asymmetry: float = 0.0  # of SEM's matrix, which is symmetric but for its error
+
+    @staticmethod
+    def at(model: JointModel, theta: Array, sem: bool = False) -> Curvature:
+        information = model.information(theta)
+        kept, root = independent_columns(information.complete, 1e-14)
+        directions = np.zeros((len(information.complete), len(kept)))
+        directions[kept] = solve_triangular(root, np.eye(len(kept)), lower=True).T
+        moves = information.tangent @ directions
+        if sem:
+            missing = _rate_matrix(model, theta, moves)
+        else:
+            missing = directions.T @ information.missing @ directions
+        fractions, turn = np.linalg.eigh((missing + missing.T) / 2)
+        asymmetry = float(np.abs(missing - missing.T).max(initial=0))
+        return Curvature(fractions, directions @ turn, moves @ turn, asymmetry)
+
+    @property
+    def known(self) -> Mask:
+        return self.fractions < 1 - _NONE
+
+    @property
+    def is_saddle(self) -> bool:
+        return bool((self.fractions > 1 + _NONE).any())
+
+    @property
+    def worst(self) -> float:
+        return float(np.clip(self.fractions.max(initial=0), 0, 1))
+
+    @property
+    def factor(self) -> Array:
+        """F, shape (T, D), with FF' the inverse of the observed information."""
+        return self.moves[:, self.known] / np.sqrt(1 - self.fractions[self.known])
+
+    def standardised(self, scores: Array) -> Array:
+        """From scores (P, n) to their effects, as multiples of `factor`'s columns."""
+        known = self.known
+        return (
+            self.directions[:, known] / np.sqrt(1 - self.fractions[known])
+        ).T @ scores
+
+
+def _rate_matrix(model: JointModel, theta: Array, moves: Array) -> Array:
+    """The derivative of the EM map, from EM's own code (Meng and Rubin 1991)."""
+    changes = np.empty_like(moves)
+    for k, move in enumerate(_SEM_STEP * moves.T):
+        up, down = (model.step(theta + s * move, SIMULTANEOUS) for s in (1, -1))
+        changes[:, k] = (up.following - down.following) / (2 * _SEM_STEP)
+    metric = np.reshape(model.step(theta, SIMULTANEOUS).metric, (-1, 1))
+    return np.asarray(np.linalg.lstsq(moves * metric, changes * metric, rcond=1e-14)[0])
