@@ -45,6 +45,10 @@ def prepare(job: str, path: str, formula: str = "", family: str = "") -> Job:
         from peers import joint
 
         return lambda: settled(getattr(joint, job.removeprefix("bfgs-"))(table))
+    if job == "normal-em":
+        from missfit.multivariate import normal
+
+        return lambda: settled(with_moments(normal(table)))
     from missfit import Model, fit, impute, sensitivity
 
     if own := workloads.JOINT.get(job):
@@ -71,6 +75,12 @@ def settled(result: Any) -> Any:
     return result
 
 
+def with_moments(fit: Any) -> Any:
+    if fit.mean.isna().any() or fit.cov.isna().any(axis=None):
+        raise SystemExit("The fit has no moments, so its time means nothing.")
+    return fit
+
+
 def peak_megabytes() -> float:
     # On Linux, ru_maxrss starts from the parent's size; this count does not.
     status = Path("/proc/self/status")
@@ -79,7 +89,7 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-def measure(job: Job) -> dict[str, Any]:
+def measure(job: Job, with_errors: bool) -> dict[str, Any]:
     """The first call, then the median of at least three that fill a second."""
     times: list[float] = []
     while len(times) < 4 or sum(times[1:]) < 1:
@@ -87,14 +97,15 @@ def measure(job: Job) -> dict[str, Any]:
         start = time.perf_counter()
         result = job()
         # Results may put off their standard errors until asked.
-        errors = getattr(result, "bse", None)
+        if with_errors:
+            getattr(result, "bse", None)
         times.append(time.perf_counter() - start)
     record = {
         "seconds": statistics.median(times[1:]),
         "first": times[0],
         "megabytes": peak_megabytes(),
     }
-    if errors is None:
+    if (errors := getattr(result, "bse", None)) is None:
         return record
     return record | {"params": result.params.to_dict(), "bse": errors.to_dict()}
 
@@ -103,4 +114,4 @@ if __name__ == "__main__":
     pyarrow.set_cpu_count(1)
     with contextlib.suppress(KeyError):  # Older versions of pandas have no threads.
         pd.set_option("mode.max_threads", 1)
-    print(json.dumps(measure(prepare(*sys.argv[1:]))))
+    print(json.dumps(measure(prepare(*sys.argv[1:]), sys.argv[1] != "normal-em")))

@@ -29,6 +29,7 @@ NAMES = (
     "selection",
     "sensitivity",
     *workloads.JOINT,
+    "normal-em",
     "read",
     "import",
 )
@@ -265,6 +266,18 @@ def compare_joint(name: str, folder: Path, options: argparse.Namespace) -> Compa
     )
 
 
+def compare_moments(folder: Path, options: argparse.Namespace) -> Comparison:
+    """Means and covariances alone are timed, as norm gives no standard errors."""
+    rows = round(100_000 * options.scale)
+    csv, parquet = save(workloads.normals(30, 0.10, rows, options.seed), folder)
+    peer, out = None, folder / "peer.csv"
+    if not options.no_peers and (rscript := rscript_with("norm", options.rscript)):
+        execute(rscript, HERE / "peers/norm.R", csv, out)
+        found = pd.read_csv(out, index_col="term")
+        peer = Timing(found["seconds"].iloc[0], params=found["estimate"].to_dict())
+    return Comparison(measure("normal-em", parquet), "norm", peer, 2)
+
+
 def compare_reading(folder: Path, options: argparse.Namespace) -> Comparison:
     """Read 200 MB of the `mixed` data: decimals, whole numbers, labels and gaps."""
     table = workloads.mixed(20_000, options.seed)
@@ -331,6 +344,8 @@ def main() -> None:
                 comparison = compare_importing(options)
             elif name == "read":
                 comparison = compare_reading(Path(folder), options)
+            elif name == "normal-em":
+                comparison = compare_moments(Path(folder), options)
             elif name == "compatible":
                 comparison = compare_compatible(Path(folder), options)
             elif name in workloads.CHAINED:

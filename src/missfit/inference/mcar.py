@@ -13,6 +13,7 @@ from missfit.inference.hypotheses import Test
 from missfit.inference.multivariate.search import highest, naming
 from missfit.likelihood.multivariate.blocks import split
 from missfit.likelihood.multivariate.normal import NormalModel
+from missfit.likelihood.multivariate.regression import Point
 from missfit.numerics.arrays import Array
 from missfit.numerics.parallel import numerical_work
 
@@ -25,7 +26,8 @@ def little_test(
 ) -> Test:
     r"""$\sum_j n_j (\bar y_j - \mu_j)' \Sigma_j^{-1} (\bar y_j - \mu_j)$, by pattern.
 
-    `values` (variables, rows) has NaN in its gaps, and no constant variable.
+    `values` (variables, rows) has NaN in its gaps, and no constant variable. It is
+    standardised in place.
     """
     if len(values) > MAX_VARIABLES:
         raise LimitError(
@@ -34,12 +36,11 @@ def little_test(
         )
     weights = np.ones(values.shape[1]) if counts is None else counts
     with numerical_work(), naming(names, _REMEDY):
-        standard = values - np.nanmean(values, axis=1, keepdims=True)
-        standard /= np.nanstd(standard, axis=1, keepdims=True)
-        model = NormalModel(standard, None, weights)
-        found = highest(model, "auto", Control(), model.closed_form())
-        means, sizes = _pattern_means(standard, weights)
-        point = model.regression.point(found.climb.theta)
+        for own in values:
+            own -= np.nanmean(own)
+            own /= np.nanstd(own)
+        converged, point = _maximum(values, weights)
+        means, sizes = _pattern_means(values, weights)
         statistic = sum(
             float(sizes[own.block.rows] @ own.distances)
             for own in (
@@ -52,12 +53,18 @@ def little_test(
             "Little's test compares the patterns of gaps that share a variable, and "
             "none do. Add a column that more rows have."
         )
-    if not found.converged:
+    if not converged:
         raise NotIdentifiedError(
             "Little's test needs the means and covariances, and their fit did not "
             f"converge. {_REMEDY}"
         )
     return Test.chi_square("Little's MCAR test", statistic, dimensions - len(values))
+
+
+def _maximum(values: Array, weights: Array) -> tuple[bool, Point]:
+    model = NormalModel(values, None, weights)
+    found = highest(model, "auto", Control(), model.closed_form())
+    return found.converged, model.regression.point(found.climb.theta)
 
 
 def _pattern_means(values: Array, weights: Array) -> tuple[Array, Array]:

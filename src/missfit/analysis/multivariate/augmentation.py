@@ -15,11 +15,11 @@ from missfit.analysis.multivariate.request import read_amount
 from missfit.analysis.repeated import seed_for
 from missfit.errors import LimitError, ModelError
 from missfit.inference.multivariate.chains import Sampler
+from missfit.inference.multivariate.curvature import CHEAP_PARAMETERS
 from missfit.inference.multivariate.fitted import JointFit
 from missfit.numerics.arrays import Array
 
 _MOST_CASES = 5_000_000
-_EXAMINED = 1_500  # parameters, up to which EM's rate is found exactly
 _LEVEL_RATE = 0.98  # where only the prior moves a chain
 
 
@@ -62,7 +62,9 @@ class Augmentation:
 
         climb, slowest = fitted.maximum.climb, None
         rate = min(climb.rate, _LEVEL_RATE)
-        if fitted.is_examined or (model.size < _EXAMINED and not fitted.is_too_large):
+        if fitted.is_examined or (
+            model.size < CHEAP_PARAMETERS and not fitted.is_too_large
+        ):
             curvature, metric = (
                 fitted.curvature,
                 np.ones(len(theta)) * climb.step.metric,

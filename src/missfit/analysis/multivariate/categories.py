@@ -223,6 +223,12 @@ def read_margins(
 
 
 def named_in(model: Any, columns: Sequence[str]) -> list[str]:
+    """In the table's order, whichever way the model is spelt."""
+    place = {name: k for k, name in enumerate(columns)}
+    return sorted(_used_by(model, columns), key=lambda name: place.get(name, 0))
+
+
+def _used_by(model: Any, columns: Sequence[str]) -> list[str]:
     """The columns that a model's terms use; none if it is for whichever there are."""
     if not isinstance(model, str):
         terms = model if isinstance(model, Iterable) else ()

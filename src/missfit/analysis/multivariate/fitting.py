@@ -26,6 +26,7 @@ from missfit.likelihood.multivariate.tails import LEAST_DF, MOST_DF
 from missfit.numerics.arrays import Array
 
 _MOST_ASYMMETRY = 1e-3
+_NO_CASE = 1e-4  # an expected count that is on its way to 0
 
 
 def fit_problem(asked: Problem) -> MultivariateFit:
@@ -75,14 +76,12 @@ def _views(problem: Problem, fitted: JointFit) -> Views:
     if problem.categories is None:
         return Views(problem)
     model, table = fitted.model, problem.table
-    alive = table.alive(normalised(fitted.theta[-table.count :]), model.weights)
+    least = _NO_CASE * min(model.weights.min(), 1)
+    logs = normalised(fitted.theta[-table.count :])
+    alive = table.alive(logs, least / model.weights.sum())
     if not (isinstance(model, LocationModel) and len(model.design) == table.count):
         return Views(problem, alive)
-    return Views(
-        problem,
-        alive,
-        model.observed_counts(fitted.theta) > 1e-3 * min(model.weights.min(), 1),
-    )
+    return Views(problem, alive, model.observed_counts(fitted.theta) > least)
 
 
 def _failure(fitted: JointFit, at_floor: bool) -> str | None:
@@ -98,12 +97,9 @@ def _failure(fitted: JointFit, at_floor: bool) -> str | None:
             "are not the maximum likelihood estimates. Raise max_iterations in "
             "control=, use method='auto', or give a ridge."
         )
-    curvature = (
-        fitted.curvature if fitted.sampling.cov == "sem" else fitted.maximum.curvature
-    )
-    if curvature is not None and curvature.is_saddle:
+    if fitted.maximum.at_saddle:
         return "The fit did not converge: it ended at a saddle point. Give a ridge."
-    if curvature is not None and curvature.asymmetry > _MOST_ASYMMETRY:
+    if fitted.sampling.cov == "sem" and fitted.curvature.asymmetry > _MOST_ASYMMETRY:
         return (
             "SEM's matrix is not symmetric, so its standard errors are not to be "
             "trusted. Use cov='observed'."

@@ -35,6 +35,7 @@ _ROWS = ("subset", "weights", "cluster", "strata")
 _KEYWORDS = (*_ROWS, "cases", "cov", "method", "ridge", "seed", "n_jobs", "control")
 _SAME = {"louis": "observed", "sandwich": "robust"}
 COVARIANCES = (None, "observed", "louis", "sem", "robust", "sandwich", "bootstrap")
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _COUNTS = re.compile(r"counts?|freq(uency)?|n", re.IGNORECASE)
 
 
@@ -54,8 +55,10 @@ class Request:
         check_choice("method", method, methods)
         check_choice("cases", given.get("cases", "all"), ("all", "complete"))
         check_choice("cov", given.get("cov"), COVARIANCES)
-        # Imputations are made later, from the data as they were.
-        table = read_table(data.copy() if isinstance(data, pd.DataFrame) else data)
+        if isinstance(data, pd.DataFrame):
+            # Imputations are made later, from the data as they were.
+            data = data.copy(deep=not _COPIES_ON_WRITE)
+        table = read_table(data)
         ridge = read_amount("ridge", given.get("ridge", 0))
         return Request(table, given, method, ridge, Control.of(given.get("control")))
 

@@ -12,6 +12,7 @@ from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.rank import independent_columns
 
 MAX_PARAMETERS = 5_200
+CHEAP_PARAMETERS = 1_500  # up to which the information may be found unasked
 # The share of a direction's complete information below which the data have none.
 _NONE = 1e-5
 _SEM_STEP = 1e-3  # in complete-data standard errors
@@ -32,7 +33,10 @@ class Curvature:
     @staticmethod
     def at(model: JointModel, theta: Array, sem: bool = False) -> Curvature:
         information = model.information(theta)
-        kept, root = independent_columns(information.complete, 1e-14)
+        # An empty cell leaves its means with no information, but for rounding.
+        used = information.complete.diagonal() > 1e-20
+        complete = np.where(used & used[:, None], information.complete, 0)
+        kept, root = independent_columns(complete, 1e-13)
         directions = np.zeros((len(information.complete), len(kept)))
         directions[kept] = solve_triangular(root, np.eye(len(kept)), lower=True).T
         moves = information.tangent @ directions

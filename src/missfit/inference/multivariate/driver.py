@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from missfit.display.progress import Progress
 from missfit.inference.estimate import Control
-from missfit.likelihood.multivariate import JointModel, Step
+from missfit.inference.multivariate.curvature import CHEAP_PARAMETERS, Curvature
+from missfit.likelihood.multivariate import Degenerate, JointModel, Step
 from missfit.numerics.arrays import Array
 
-MAX_ITERATIONS = 20_000
+MAX_ACCELERATED, MAX_PLAIN = 2_000, 20_000
 _MEMORY = 10
 # Squared standard errors from the maximum at which rounding may end the search.
 _CLOSE, _PATIENCE = 1e-6, 50
@@ -49,24 +51,31 @@ def climb(
     tolerance is finer, unless a `goal` is given.
     """
     goal = goal or control.tolerance * min(1.0, 1e-5 * model.weights.sum())
-    most = control.max_iterations or MAX_ITERATIONS
+    most = control.max_iterations or (
+        MAX_ACCELERATED if method == "auto" else MAX_PLAIN
+    )
     visits = deque([(theta, model.step(theta, method))], _MEMORY)
     trace, nearest, waited, gap, stretch = [], np.inf, 0, 1.0, 2.0
     while True:
         theta, step = visits[-1]
+        if step.collapsing is not None:  # towards which EM would creep for ever
+            raise Degenerate(step.collapsing)
         trace.append((step.value, step.decrement))
         gap = min(gap, _rate_gap(visits))
         distance = step.decrement / gap
         waited = 0 if distance < nearest else waited + 1
         nearest = min(nearest, distance)
-        converged = distance < goal or (waited > _PATIENCE and distance < _CLOSE)
+        stalled = waited > _PATIENCE and step.value < trace[-_PATIENCE][0] + 1e-8
+        converged = distance < goal or (stalled and distance < _CLOSE)
         if converged or len(trace) > most or not np.isfinite(step.value):
             return Climb(theta, step, bool(converged), 1 - gap, trace)
         if progress is not None:
             progress.update(f"EM iteration {len(trace):,}: score {distance**0.5:.1e}")
 
         found = None
-        if method == "auto" and len(visits) > 1:
+        if method == "auto" and _is_newton_due(model, step, len(trace)):
+            found = _newton(model, theta, step)
+        if method == "auto" and found is None and len(visits) > 1:
             found = uphill(model, _extrapolated(visits), step, method)
             if found is None:
                 # Where the surface is not concave, only a longer step gains anything.
@@ -86,6 +95,28 @@ def uphill(model: JointModel, theta: Array, last: Step, method: str) -> Visit | 
     rounding = 4e-15 * abs(last.value)
     usable = step.value >= last.value - rounding and np.isfinite(step.decrement)
     return (theta, step) if usable else None
+
+
+def _is_newton_due(model: JointModel, step: Step, iteration: int) -> bool:
+    """A maximum on a boundary is neared too slowly for any mixture of EM's steps."""
+    period = 3 + model.size // 30
+    usable = model.size < CHEAP_PARAMETERS and not step.penalty
+    return usable and iteration > 30 + period and iteration % period == 0
+
+
+def _newton(model: JointModel, theta: Array, step: Step) -> Visit | None:
+    """Damped towards EM's own step until it gains."""
+    curvature = Curvature.at(model, theta)
+    score = sum(own @ model.weights[rows] for own, rows in model.scores(theta))
+    slopes, gaps = score @ curvature.directions, np.abs(1 - curvature.fractions)
+    for damping in np.geomspace(1e-8, 0.1, 8):
+        trial = theta + curvature.moves @ (slopes / (gaps + damping))
+        # The ridge of the likelihood is curved, and an M-step returns to it.
+        with suppress(np.linalg.LinAlgError):
+            settled = model.step(trial, "auto").following
+            if found := uphill(model, settled, step, "auto"):
+                return found
+    return None
 
 
 def _extrapolated(visits: Sequence[Visit]) -> Array:

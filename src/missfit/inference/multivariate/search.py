@@ -12,7 +12,7 @@ from missfit.display.progress import Progress
 from missfit.display.text import listed
 from missfit.errors import NotIdentifiedError
 from missfit.inference.estimate import Control
-from missfit.inference.multivariate.curvature import Curvature
+from missfit.inference.multivariate.curvature import CHEAP_PARAMETERS, Curvature
 from missfit.inference.multivariate.driver import Climb, climb, uphill
 from missfit.likelihood.multivariate import Degenerate, JointModel
 from missfit.numerics.arrays import Array
@@ -29,12 +29,12 @@ class Maximum:
     climb: Climb
     curvature: Curvature | None = None  # if it was cheap, or there was cause to look
     escaped: bool = False  # whether a saddle was met on the way
+    at_saddle: bool = False
     others: tuple[float, ...] = ()  # how far below it each other maximum is
 
     @property
     def converged(self) -> bool:
-        saddle = self.curvature is not None and self.curvature.is_saddle
-        return self.climb.converged and not saddle
+        return self.climb.converged and not self.at_saddle
 
 
 def highest(
@@ -48,12 +48,14 @@ def highest(
         doubtful = curvature is not None and curvature.worst > _DOUBTFUL
         if start is not None or not doubtful or not found[0].converged or cost > 3e7:
             return found[0]
-        brief = replace(control, max_iterations=200 + 3 * found[0].climb.iterations)
+        brief = replace(control, max_iterations=300)
         for k in range(_STARTS):
             # A start may run off to where the likelihood has no bound.
             with suppress(np.linalg.LinAlgError):
                 other = climb(model, model.start(stream(0, k)), "auto", brief, progress)
-                if other.converged and all(_differ(model, other, f) for f in found):
+                if not other.converged:
+                    break
+                if all(_differ(model, other, f) for f in found):
                     found.append(
                         _nearest(model, other.theta, method, control, progress)
                     )
@@ -71,23 +73,31 @@ def _nearest(
         own = climb(model, theta, method, control, progress)
         own = replace(own, trace=(trace := trace + own.trace))
         cheap = model.effort * model.size < 1e7 and model.size < 300
-        slow = own.rate > _DOUBTFUL and model.size < 1_500
+        slow = own.rate > _DOUBTFUL and model.size < CHEAP_PARAMETERS
         if not (own.converged and (cheap or slow)):
             return Maximum(own, escaped=escapes > 0)
-        found = Maximum(own, curvature := Curvature.at(model, own.theta), escapes > 0)
-        if not curvature.is_saddle:
-            break
-        # The sign of an eigenvector is an accident of rounding.
-        move = curvature.moves[:, -1]
-        move = move * np.sign(move[np.abs(move).argmax()])
-        trials = (own.theta + s * 0.5**k * move for k in range(12) for s in (1, -1))
-        higher = next(
-            filter(None, (uphill(model, t, own.step, method) for t in trials)), None
-        )
+        curvature = Curvature.at(model, own.theta)
+        higher = _past_saddle(model, own, curvature, method)
         if higher is None:
-            break
-        theta = higher[0]
-    return found
+            return Maximum(own, curvature, escapes > 0)
+        theta = higher
+    return Maximum(own, curvature, at_saddle=True)
+
+
+def _past_saddle(
+    model: JointModel, found: Climb, curvature: Curvature, method: str
+) -> Array | None:
+    """A higher point along the direction in which the likelihood curves up, if any."""
+    if not curvature.is_saddle:
+        return None
+    # The sign of an eigenvector is an accident of rounding.
+    move = curvature.moves[:, -1]
+    move = move * np.sign(move[np.abs(move).argmax()])
+    for length in (sign * 0.5**k for k in range(16) for sign in (1, -1)):
+        higher = uphill(model, found.theta + length * move, found.step, method)
+        if higher and higher[1].value > found.step.value + 1e-7:
+            return higher[0]
+    return None
 
 
 def _differ(model: JointModel, other: Climb, known: Maximum) -> bool:

@@ -36,6 +36,7 @@ class Step:
     decrement: float  # the score's squared length, in complete-data standard errors
     following: Array  # the point that the M-step gives
     metric: Array | float = 1.0  # how much a change in each part of theta matters
+    collapsing: Index | None = None  # variables whose covariance is going singular
 
     @property
     def value(self) -> float:

@@ -15,7 +15,7 @@ from missfit.data.patterns import sorted_by_pattern
 from missfit.numerics.arrays import Array, Index, sums_by
 from missfit.numerics.gaussian import cholesky, invert
 
-_BLOCK_NUMBERS = 100_000
+_BLOCK_NUMBERS = 150_000
 # The work, rows times gaps squared, at which a pattern earns blocks of its own.
 _OWN_BLOCK = 30_000
 
@@ -125,8 +125,6 @@ def split(values: Array) -> list[Block]:
     pattern = np.repeat(np.arange(len(counts)), counts)
     order = order[np.arange(len(order)) + (starts[ranked] - ends[:-1])[pattern]]
 
-    # Whole rows are gathered several times faster than scattered numbers.
-    by_row = np.ascontiguousarray(values.T)
     blocks = []
     for first, last in pairwise([0, *np.flatnonzero(np.diff(group)) + 1, len(group)]):
         size = int(masks[first].sum())
@@ -136,8 +134,14 @@ def split(values: Array) -> list[Block]:
             run = slice(start, min(start + length, ends[last]))
             own = masks[pattern[run][0] : pattern[run][-1] + 1]
             lacking = np.nonzero(own)[1].reshape(len(own), size).T.copy()
-            taken = by_row.take(order[run], axis=0).T.copy()
-            block = Block(order[run], taken, lacking, pattern[run] - pattern[start])
-            taken.ravel()[block.cells] = 0
-            blocks.append(block)
+            room = np.empty((len(values), run.stop - start))
+            blocks.append(
+                Block(order[run], room, lacking, pattern[run] - pattern[start])
+            )
+    # One variable at a time stays in the cache while it is gathered.
+    for j, variable in enumerate(values):
+        for block in blocks:
+            variable.take(block.rows, out=block.values[j], mode="clip")
+    for block in blocks:
+        block.values.ravel()[block.cells] = 0
     return blocks

@@ -83,6 +83,7 @@ class LocationModel:
             decrement + more,
             np.append(numbers, logs),
             np.append(own, metric),
+            self.regression.collapsing(found.point, self._blocks),
         )
 
     def information(self, theta: Array) -> Information:
@@ -178,7 +179,7 @@ class LocationModel:
         )
 
     def _probabilities(self, logs: Array) -> Array:
-        return np.asarray(np.exp(logs) * self.table.alive(logs, self.weights))
+        return np.asarray(np.exp(logs) * self.table.alive(logs))
 
     def _moments(self, found: _Expectation, weights: Array) -> tuple[Moments, Array]:
         """With each cell's expected count."""

@@ -90,7 +90,7 @@ class LoglinearModel:
 
     def _linearised(self, theta: Array) -> tuple[Array, csc_array, csr_array]:
         logs, candidates = normalised(theta), self._candidates
-        probabilities = np.exp(logs) * self.table.alive(logs, self.weights)
+        probabilities = np.exp(logs) * self.table.alive(logs)
         chances = candidates.posterior(logs[candidates.cells])[0]
         posterior = candidates.matrix(chances, self.table.count)
         return probabilities, self.table.design(probabilities), posterior

@@ -13,7 +13,8 @@ from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.rank import independent_columns
 
 # A margin's least probability. It keeps logarithms finite, and lets a cell recover.
-_FLOOR = 1e-14
+_FLOOR = 1e-15
+_NEAR_FLOOR = 1e-12
 _MOST_CYCLES = 200
 
 
@@ -71,7 +72,7 @@ class Multinomial:
             fitted = np.maximum(np.bincount(margin, probabilities), 1e-300)
             # A margin that is growing from almost nothing is far from its maximum.
             rising = (target > fitted) & (total * fitted < 1)
-            stakes = np.where(rising, 1 / total, fitted)
+            stakes = np.where(rising, 1 / total, fitted * (fitted > _NEAR_FLOOR))
             decrement += total * stakes @ np.square(target / fitted - 1)
             if rising.any():
                 lifted = rising / (total * np.bincount(margin))
@@ -95,15 +96,13 @@ class Multinomial:
             goals.append(np.maximum(normalised(drawn), -200))
         return self._cycle(logs, goals)
 
-    def alive(self, logs: Array, weights: Array) -> Mask:
-        """The cells that are not in a margin whose estimate is zero."""
-        expected = np.exp(logs) * weights.sum()
-        least = max(
-            1e-3 * min(weights[weights > 0].min(), 1), 3 * _FLOOR * weights.sum()
-        )
-        kept = np.ones(self.count, bool)
+    def alive(self, logs: Array, least: float = 0.0) -> Mask:
+        """The cells whose margins are all above the floor, and `least`."""
+        probabilities, kept = np.exp(logs), np.ones(self.count, bool)
         for margin in () if self.extra else self.margins:
-            kept &= (np.bincount(margin, expected) > least)[margin]
+            kept &= (np.bincount(margin, probabilities) > max(least, _NEAR_FLOOR))[
+                margin
+            ]
         return kept
 
     def design(self, probabilities: Array) -> csc_array:

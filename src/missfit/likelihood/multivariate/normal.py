@@ -47,7 +47,19 @@ class NormalModel:
         return other
 
     def start(self, rng: np.random.Generator | None = None) -> Array:
-        return self.regression.start(rng)
+        """Rough available-case correlations, kept well away from being singular."""
+        if rng is not None:
+            return self.regression.start(rng)
+        products = sum(squares_of(block.values, None) for block in self.blocks)
+        sizes, rows = np.diag(products), len(self.weights)
+        correlation = products * rows / np.maximum(sizes * sizes[:, None], 1e-300)
+        np.fill_diagonal(correlation, 1)
+        values, vectors = np.linalg.eigh(correlation)
+        least = min((len(values) / rows) ** 0.5 - min(values[0], 0), 1)
+        covariance = squares_of(vectors, np.clip(values, least, len(values)))
+        return self.regression.pack(
+            np.zeros((len(values), self.regression.q)), covariance
+        )
 
     def closed_form(self) -> Array | None:
         """The maximum, if the gaps are monotone and there is no ridge."""
@@ -75,7 +87,13 @@ class NormalModel:
             own.squares[...] += given.total_spread(counts)
             parts.append(own)
         following, decrement = self.regression.maximise(point, Moments.total(parts))
-        return Step(-deviance / 2, self.regression.penalty(point), decrement, following)
+        return Step(
+            -deviance / 2,
+            self.regression.penalty(point),
+            decrement,
+            following,
+            collapsing=self.regression.collapsing(point, self.blocks),
+        )
 
     def information(self, theta: Array) -> Information:
         point, withheld = self.regression.point(theta), Withheld(self.regression)

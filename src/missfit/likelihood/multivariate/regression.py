@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,11 +11,12 @@ from scipy.linalg import block_diag
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from missfit.likelihood.multivariate import Degenerate, Prior
-from missfit.likelihood.multivariate.blocks import Conditioned
+from missfit.likelihood.multivariate.blocks import Block, Conditioned
 from missfit.numerics.arrays import Array, Index
 
 # The share of a variable's variance that the others must leave unexplained.
 _LEAST_PIVOT = 1e-10
+_LEAST_UNWITNESSED = 1e-5  # the same, unless enough rows have all those variables
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,13 @@ def squares_of(residuals: Array, weights: Array | None) -> Array:
 def root_of(covariance: Array) -> Array:
     root, failed = dpotrf(covariance, lower=True, clean=True)
     if failed or not (root.diagonal() ** 2 > _LEAST_PIVOT).all():
-        weakest = np.abs(np.linalg.eigh(np.nan_to_num(covariance))[1][:, 0])
-        raise Degenerate(np.flatnonzero(weakest > 0.01 * weakest.max()))
+        raise Degenerate(_most_dependent(covariance))
     return np.asarray(root)
+
+
+def _most_dependent(covariance: Array) -> Index:
+    loadings = np.abs(np.linalg.eigh(np.nan_to_num(covariance))[1][:, 0])
+    return np.flatnonzero(loadings > 0.01 * loadings.max())
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,17 @@ class Regression:
         return Point(
             coefficients, covariance, whitener, whitener.T @ whitener, log_determinant
         )
+
+    def collapsing(self, point: Point, blocks: Sequence[Block]) -> Index | None:
+        """Variables that are dependent, or nearly so with too few rows to deny it."""
+        unexplained = 1 / point.precision.diagonal().max()
+        if self.ridge or unexplained > _LEAST_UNWITNESSED:
+            return None
+        members = _most_dependent(point.covariance)
+        if unexplained < 10 * _LEAST_PIVOT:
+            return members
+        whole = (~np.isin(b.lacking, members).any(axis=0)[b.pattern] for b in blocks)
+        return members if sum(map(np.sum, whole)) < len(members) + self.q else None
 
     def start(self, rng: np.random.Generator | None) -> Array:
         if rng is None:

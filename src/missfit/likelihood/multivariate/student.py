@@ -44,7 +44,7 @@ class StudentModel(NormalModel):
 
     def start(self, rng: np.random.Generator | None = None) -> Array:
         df = 6.0 if rng is None else rng.uniform(2, 30)
-        return self._with_df(super().start(rng), df)
+        return self._with_df(self.regression.start(rng), df)
 
     def closed_form(self) -> None:
         return None
@@ -96,6 +96,7 @@ class StudentModel(NormalModel):
             self.regression.penalty(point),
             decrement + df_decrement,
             self._with_df(following, new_df),
+            collapsing=self.regression.collapsing(point, self.blocks),
         )
 
     def information(self, theta: Array) -> Information:
