@@ -340,3 +340,21 @@ def test_a_fit_to_filled_data_is_labelled_invalid(kind):
 def test_bad_requests_are_refused(call, message):
     with pytest.raises(mf.MissfitError, match=message):
         call()
+
+
+def test_resampled_donors_give_proper_imputations():
+    rng = np.random.default_rng(0)
+    cell = np.arange(200) % 2
+    y = np.where(np.arange(200) < 80, 100 * cell + rng.standard_normal(200), np.nan)
+    data = pd.DataFrame({"cell": cell, "y": y})
+    options = {"by": "cell", "resample": True}
+    filled = np.array(
+        [mf.fill(data, "hot_deck", **options, seed=k).y for k in range(400)]
+    )
+
+    assert (np.abs(filled - 100 * cell) < 6).all()
+    # The variance of 60 draws from a Pólya urn of 40 values, for a mean of 100.
+    urn = np.var(y[:80:2]) * 60 * (60 + 40) / 41 / 100**2
+    assert filled[:, ::2].mean(axis=1).var() == pytest.approx(urn, rel=0.21)
+    with pytest.raises(mf.ModelError, match="takes no resample"):
+        mf.fill(data, "mean", resample=True)

@@ -166,7 +166,7 @@ def test_a_maximum_at_a_singular_matrix_is_no_success(seed):
     values = rng.standard_normal((300, 2)) @ [[1, 0, 1], [0, 1, 1]]
     for j in range(3):
         values[3 + j :: 3, j] = np.nan
-    with pytest.raises(mf.NotIdentifiedError, match="too few rows in common.*ridge"):
+    with pytest.raises(mf.NotIdentifiedError, match=r"too few rows in common.*ridge"):
         mv.normal(pd.DataFrame(values))
 
 

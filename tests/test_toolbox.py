@@ -137,7 +137,9 @@ CLAIMS = {
     ),
     "Grid of shifts, and tipping point": lambda r: -40 < r < 0,
     "Type-1 matching": lambda r: all(map(from_donors, r)),
-    "Approximate Bayesian bootstrap, one cell": lambda r: all(map(from_donors, r)),
+    "Hot deck, with donors resampled first (Bayesian bootstrap)": lambda r: (
+        r.fmi.iloc[0] > 0
+    ),
     "Rubin's rules": lambda r: np.allclose(
         r.cov_params(), r.within + (1 + 1 / r.m) * r.between
     ),
@@ -169,9 +171,9 @@ CLAIMS = {
     "Index from imputed items": recomputed,
     "Two-phase sample, known weights": mean_near("albumin", 3.497, 0.02),
     "Split forms": near_the_whole_form,
-    "R-hat and effective sizes": lambda r: (r.select_dtypes("number") > 0.9).all(
-        axis=None
-    ),
+    "R-hat and effective sizes, also of EM's slowest direction": lambda r: (
+        r.select_dtypes("number") > 0.9
+    ).all(axis=None),
 }
 KEEPS_GAPS = {"Undefined values, never imputed"}
 

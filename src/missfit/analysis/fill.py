@@ -61,6 +61,7 @@ def fill(
     predictors: Any = None,
     types: Mapping[Any, Any] | None = None,
     residuals: str = "normal",
+    resample: bool = False,
     shift: Any = None,
     scale: Any = None,
     seed: int | None = None,
@@ -88,6 +89,9 @@ def fill(
         Kinds of column, as in `mf.impute`.
     residuals
         For "stochastic": "normal", or "sampled" from those observed.
+    resample
+        For "hot_deck": draw the donors' chances first, by the Bayesian bootstrap.
+        Tables filled from different seeds are then proper imputations, for `mf.pool`.
     shift, scale
         Each filled value v becomes scale × v + shift. Each maps columns to numbers, or
         is one number if one column is filled. A shift may be an expression in other
@@ -101,6 +105,8 @@ def fill(
         request = read_request(
             table, method, columns, by, predictors, types, residuals, seed
         )
+        if resample:
+            request = _with_resampled_donors(request, method)
         shifts = _by_column(request, "shift", shift)
         scales = _by_column(request, "scale", scale)
         filling, task, cells = request.carry_out(), request.task, {}
@@ -120,6 +126,12 @@ def fill(
             "invalid for inference. Give the unfilled data to mf.fit, mf.impute, "
             "mf.filled_mean or mf.bootstrap."
         )
+        if resample:
+            caveat = (
+                f"Gaps in {listed(cells)} were filled by a hot deck of resampled "
+                "donors. One such table's standard errors are invalid for inference: "
+                "fill with several seeds, and give their analyses to mf.pool."
+            )
         result = with_caveat(result, caveat)
         task.notes.insert(0, caveat)
         if not (table.is_labelled or details):  # which have nowhere to show notes
@@ -273,6 +285,16 @@ class FilledMean(Estimates):
             if beyond(low, side) * beyond(high, side) <= 0
         ]
         return min(roots, key=abs, default=None)
+
+
+def _with_resampled_donors(request: Request, method: str) -> Request:
+    if method != "hot_deck":
+        raise ModelError(
+            f"The method {method!r} takes no resample=. Use 'hot_deck', or mf.impute."
+        )
+    task = request.task
+    chances = task.rng.standard_exponential(len(request.table.index))
+    return replace(request, task=replace(task, chances=chances))
 
 
 def filled_mean(

@@ -41,7 +41,7 @@ class Estimates:
     ----------
     names, values, covariance
         A variance of exactly 0 marks a fixed parameter, and NaN an unknown one.
-        The covariance may be a function, which is called when it is first needed.
+        The covariance may be a function of this object, to be called when needed.
     df
         Degrees of freedom for t, one or per parameter; infinite means normal.
     notes
@@ -62,7 +62,7 @@ class Estimates:
         self,
         names: Sequence[str],
         values: Array,
-        covariance: Array | Callable[[], Array],
+        covariance: Array | Callable[[Any], Array],
         *,
         df: float | Array = math.inf,
         notes: Sequence[str] = (),
@@ -211,7 +211,7 @@ class Estimates:
 
     @cached_property
     def _covariance(self) -> Array:
-        return self._deferred()
+        return self._deferred(self)
 
     def _warning(self) -> str | None:
         """For subclasses: a prominent line at the top of the summary."""

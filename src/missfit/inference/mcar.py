@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from missfit.data.patterns import sorted_by_pattern
-from missfit.errors import DataError, LimitError, NotIdentifiedError
+from missfit.errors import DataError, NotIdentifiedError
 from missfit.inference.estimate import Control
 from missfit.inference.hypotheses import Test
 from missfit.inference.multivariate.search import highest, naming
@@ -17,7 +17,6 @@ from missfit.likelihood.multivariate.regression import Point
 from missfit.numerics.arrays import Array
 from missfit.numerics.parallel import numerical_work
 
-MAX_VARIABLES = 300
 _REMEDY = "Name fewer columns for the test."
 
 
@@ -29,11 +28,6 @@ def little_test(
     `values` (variables, rows) has NaN in its gaps, and no constant variable. It is
     standardised in place.
     """
-    if len(values) > MAX_VARIABLES:
-        raise LimitError(
-            f"Little's test has {len(values):,} variables, and the limit is "
-            f"{MAX_VARIABLES}. {_REMEDY}"
-        )
     weights = np.ones(values.shape[1]) if counts is None else counts
     with numerical_work(), naming(names, _REMEDY):
         for own in values:

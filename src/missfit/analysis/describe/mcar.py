@@ -16,10 +16,11 @@ from missfit.display.summary import Summary
 from missfit.display.text import listed, p_value
 from missfit.errors import DataError, LimitError, NotIdentifiedError
 from missfit.inference.hypotheses import Test
-from missfit.inference.mcar import MAX_VARIABLES, little_test
+from missfit.inference.mcar import little_test
 from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.rank import dependent_sets
 
+MAX_VARIABLES = 300
 _MOST_LEVELS = 20  # unless the column is named
 _UNUSABLE = {
     "id": "an identifier",

@@ -43,7 +43,7 @@ class PatternMixture(FilledEstimates):
     shares: pd.DataFrame
 
     def _facts(self) -> list[tuple[str, str]]:
-        rows = f"{self.nobs:,}, in {len(self.shares)} patterns"
+        rows = f"{self.nobs:,} rows, in {len(self.shares)} patterns"
         return [
             ("Pattern mixture", rows),
             ("Standard errors", "allow for the patterns' shares"),
@@ -114,6 +114,8 @@ def pattern_mixture(
         else:
             filling = borrowing(patterns, groups, restriction, fit)
             source = RESTRICTIONS[restriction]
+            if sets is not None:  # within which gaps may depend on their values
+                source = source.partition(",")[0]
             notes = [f"What a pattern lacks follows its equation in {source}."]
         filling = with_shifts(job, filling, patterns, groups, shift, by, level, notes)
         notes += [*job.table.notes, *_notes_on(filling)]

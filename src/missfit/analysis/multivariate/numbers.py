@@ -45,12 +45,11 @@ class Numbers:
                 f"There are {len(names):,} continuous variables, and the limit is "
                 f"{MAX_VARIABLES}. Name fewer in columns=, or use mf.impute."
             )
-        columns = [_numeric(rows.column(name)) for name in names]
         design = to_terms = None
         if covariates is not None:
-            for column in columns:
-                seen = covariates.design[:, column.seen & rows.used]
-                check_rank(column.name, covariates.terms, seen)
+            for name in names:
+                seen = covariates.design[:, rows.column(name).seen & rows.used]
+                check_rank(name, covariates.terms, seen)
             root = np.linalg.qr(covariates.design[:, rows.used].T, "r")
             to_terms = (
                 solve_triangular(root, np.eye(len(root))).T * rows.used.sum() ** 0.5
@@ -58,7 +57,8 @@ class Numbers:
             design = to_terms @ covariates.design
 
         values, offsets, scales = np.empty((len(names), len(rows.used))), [], []
-        for column, standard in zip(columns, values, strict=True):
+        for name, standard in zip(names, values, strict=True):
+            column = _numeric(rows.column(name))
             offset, scale = _location_and_scale(rows, column, design, robust)
             np.subtract(
                 column.values, offset if design is None else offset @ design, standard
@@ -66,7 +66,9 @@ class Numbers:
             standard /= scale
             offsets.append(offset)
             scales.append(scale)
-        counts = np.array([rows.sample.count(column.seen) for column in columns])
+        counts = np.array(
+            [rows.sample.count(rows.sample.columns[n].seen) for n in names]
+        )
         return Numbers(
             names,
             values,

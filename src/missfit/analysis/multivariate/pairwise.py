@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,28 @@ _ASSUMPTION = (
 )
 
 
+@dataclass(frozen=True)
+class _Views:
+    numbers: Numbers
+
+    def means(self, theta: Array) -> Array:
+        return self.numbers.natural(theta)[0][..., 0]
+
+    def scaled(self, theta: Array) -> Array:
+        return self.numbers.natural(theta)[1]
+
+    def triangle(self, theta: Array) -> Array:
+        return self.numbers.regression.unpack(theta)[1]
+
+    def off_diagonal(self, theta: Array) -> Array:
+        return upper_triangle(self.triangle, 1, theta)
+
+    def parameters(self, theta: Array) -> Array:
+        variances = np.diagonal(self.triangle(theta), axis1=-2, axis2=-1)
+        sigmas = np.sqrt(variances) * self.numbers.scales
+        return np.concatenate([self.means(theta), sigmas, self.off_diagonal(theta)], -1)
+
+
 class Pairwise(Reported):
     """Covariances have the divisor n - 1, for each pair's own n.
 
@@ -47,11 +69,12 @@ class Pairwise(Reported):
     def __init__(self, rows: Rows, numbers: Numbers) -> None:
         self._rows, self._numbers, self.nobs = rows, numbers, rows.count
         values = numbers.values if rows.used.all() else numbers.values[:, rows.used]
+        self._views = _Views(numbers)
         cases = rows.cases[rows.used]
         pairs = Pairs.of(values, rows.sampling.weights, cases)
         self._cases = AvailableCases(values, cases, pairs, rows.sampling, True)
         labels, scales = rows.labels(numbers.names), numbers.scales
-        self.mean = pd.Series(self._means(self._cases.theta), labels, name="mean")
+        self.mean = pd.Series(self._views.means(self._cases.theta), labels, name="mean")
         self.cov = pd.DataFrame(
             pairs.covariance * scales * scales[:, None], labels, labels
         )
@@ -89,7 +112,7 @@ class Pairwise(Reported):
                 *sigmas,
                 *correlations.names,
             ],
-            self._parameters,
+            self._views.parameters,
             np.append(own, correlations.df),
             sigmas,
             correlations.ranges,
@@ -106,7 +129,7 @@ class Pairwise(Reported):
     def covariances(self) -> Estimates:
         counts = self._cases.pairs.counts
         df = self._rows.freedom(counts[np.triu_indices(len(counts))] - 1)
-        report = covariance_report(self._numbers.names, self._scaled, df)
+        report = covariance_report(self._numbers.names, self._views.scaled, df)
         source = replace(self._cases, correlated=False)
         return Reported(source, report, self.notes, self._warning())
 
@@ -117,25 +140,8 @@ class Pairwise(Reported):
         )
         df = self._rows.freedom(counts[np.triu_indices(len(counts), 1)] - 2)
         ranges = dict.fromkeys(names, (-1.0, 1.0))
-        return Report("Correlations", names, self._off_diagonal, df, ranges=ranges)
-
-    def _means(self, theta: Array) -> Array:
-        return self._numbers.natural(theta)[0][..., 0]
-
-    def _scaled(self, theta: Array) -> Array:
-        return self._numbers.natural(theta)[1]
-
-    def _triangle(self, theta: Array) -> Array:
-        return self._numbers.regression.unpack(theta)[1]
-
-    def _off_diagonal(self, theta: Array) -> Array:
-        return upper_triangle(self._triangle, 1, theta)
-
-    def _parameters(self, theta: Array) -> Array:
-        variances = np.diagonal(self._triangle(theta), axis1=-2, axis2=-1)
-        sigmas = np.sqrt(variances) * self._numbers.scales
-        return np.concatenate(
-            [self._means(theta), sigmas, self._off_diagonal(theta)], -1
+        return Report(
+            "Correlations", names, self._views.off_diagonal, df, ranges=ranges
         )
 
     def _facts(self) -> list[tuple[str, Any]]:

@@ -138,9 +138,6 @@ class Request:
             seed_for(given.get("seed")),
             read_workers(given.get("n_jobs")),
         )
-        for suspicion in suspicions(sample.columns[n] for n in (*names, *beside)):
-            table.notes.append(suspicion)
-            warnings.warn(suspicion, CodeWarning, stacklevel=4)
         return Rows(sample, list(names), used, sampling, given.get("cov") is None)
 
 
@@ -173,13 +170,16 @@ class Rows:
         return list(dict.fromkeys([*self.sample.table.notes, *aside]))
 
     def column(self, name: str) -> Column:
-        """Which must vary."""
-        column = self.sample.columns[name]
+        """Checked; and a copy, so that what is worked out from it is not kept."""
+        column = replace(self.sample.columns[name])
         if why := no_variation(column):
             raise DataError(
                 f"{name!r} {why}. Leave it out of columns=, or add rows in which it "
                 "takes other values."
             )
+        for suspicion in set(suspicions([column])) - set(self.sample.table.notes):
+            self.sample.table.notes.append(suspicion)
+            warnings.warn(suspicion, CodeWarning, stacklevel=5)
         return column
 
     def also_using(self, names: Sequence[str], design: Array) -> Rows:

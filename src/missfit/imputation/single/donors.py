@@ -75,7 +75,12 @@ def _from_cells(task: Task, able: Mask, rows: Index) -> tuple[Index, Index]:
         order = pool[np.argsort(cells[pool], kind="stable")]
         start = cells[order].searchsorted(cells[rows[here]])
         end = cells[order].searchsorted(cells[rows[here]], "right")
-        found[here] = order[task.rng.integers(start, end)]
+        if task.chances is None:
+            found[here] = order[task.rng.integers(start, end)]
+        else:
+            running = np.append(0, task.chances[order].cumsum())
+            drawn = running.searchsorted(task.rng.uniform(running[start], running[end]))
+            found[here] = order[np.clip(drawn - 1, start, end - 1)]
     return found, level
 
 

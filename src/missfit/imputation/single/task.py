@@ -26,6 +26,7 @@ class Task:
     rng: np.random.Generator
     notes: list[str]
     by_scores: bool = False  # whether distance is between predictions
+    chances: Array | None = None  # of each row to be a donor, if they are not equal
 
     @property
     def rows(self) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dsygst
 
 from missfit.likelihood.multivariate import SIMULTANEOUS, JointModel
 from missfit.numerics.arrays import Array, Mask
@@ -37,16 +38,24 @@ class Curvature:
         used = information.complete.diagonal() > 1e-20
         complete = np.where(used & used[:, None], information.complete, 0)
         kept, root = independent_columns(complete, 1e-13)
-        directions = np.zeros((len(information.complete), len(kept)))
-        directions[kept] = solve_triangular(root, np.eye(len(kept)), lower=True).T
-        moves = information.tangent @ directions
+
+        def unwhitened(vectors: Array) -> Array:
+            directions = np.zeros((len(complete), len(kept)))
+            directions[kept] = solve_triangular(root, vectors, trans="T", lower=True)
+            return directions
+
+        asymmetry, missing = 0.0, information.missing[np.ix_(kept, kept)]
         if sem:
+            moves = information.tangent @ unwhitened(np.eye(len(kept)))
             missing = _rate_matrix(model, theta, moves)
-        else:
-            missing = directions.T @ information.missing @ directions
-        fractions, turn = np.linalg.eigh((missing + missing.T) / 2)
-        asymmetry = float(np.abs(missing - missing.T).max(initial=0))
-        return Curvature(fractions, directions @ turn, moves @ turn, asymmetry)
+            asymmetry = float(np.abs(missing - missing.T).max(initial=0))
+        elif len(kept):
+            missing = dsygst(missing, root, lower=True)[0]
+        fractions, turn = np.linalg.eigh(missing, "L")
+        directions = unwhitened(turn)
+        return Curvature(
+            fractions, directions, information.tangent @ directions, asymmetry
+        )
 
     @property
     def known(self) -> Mask:

@@ -55,7 +55,7 @@ class Reported(Estimates):
         super().__init__(
             report.names,
             values,
-            self._product,
+            Reported._product,  # unbound, as a cycle would keep the data in memory
             df=report.df,
             notes=notes,
             title=report.title,
