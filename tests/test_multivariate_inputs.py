@@ -480,3 +480,135 @@ def test_what_cannot_be_imputed_is_refused(options, message):
     fit = FITTERS["normal"](mixed().assign(count=2), **options)
     with pytest.raises(mf.ModelError, match=message):
         fit.impute(2)
+
+
+def test_a_mean_with_covariates_is_over_all_rows():
+    data = {"x": [1, 2, 3, 4, 5, 6], "y": [2, 3, 5, 6, None, None]}
+    fit = mv.normal(data, "y", covariates="x")
+
+    assert fit.mean["y"] == fit.means.params["mean(y)"] == pytest.approx(5.4)
+
+
+def test_the_overall_mean_of_general_location_has_the_error_of_a_mean():
+    data = mixed(share=0)[["b", "x"]]
+    means = mv.general_location(data).means
+
+    assert means.params["mean(x)"] == pytest.approx(data.x.mean())
+    assert means.bse["mean(x)"] == pytest.approx(data.x.sem(ddof=0))
+
+
+def test_likelihood_ratios_refuse_what_is_not_the_question():
+    data = mixed()
+    both, one = (mv.normal(data, "y", covariates=terms) for terms in ("x + z", "x"))
+    with pytest.raises(mf.ModelError, match="Use wald_test"):
+        both.lr_test(one)
+    table = counts((0, 1, 5), (0, 2, 6), (1, 0, 7), (1, 2, 8), (2, 0, 9), (2, 1, 3))
+    first, second = (
+        mv.loglinear(table, model=m, structural_zeros={"a": k, "b": k}, weights=COUNTS)
+        for k, m in enumerate(["a + b", "a*b"])
+    )
+    with pytest.raises(mf.ModelError, match="Neither"):
+        first.lr_test(second)
+
+
+@pytest.mark.parametrize("cov", ["robust", "bootstrap"])
+def test_a_ridge_is_not_taken_for_certain(cov):
+    data = mixed(600, share=0).assign(c=lambda d: d.c.mask(d.a == "yes"))
+    options = {"ridge": 1, "seed": 1, "control": {"replicates": 50}}
+    usual, found = (
+        mv.loglinear(data, ["a", "c"], cov=own, **options).margin("c").bse
+        for own in (None, cov)
+    )
+
+    np.testing.assert_allclose(found, usual, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("fitter", "name"),
+    [
+        (lambda d, **k: mv.normal(d, "x", covariates="0 + g", **k), "x~g[c]"),
+        (lambda d, **k: mv.general_location(d, ["g", "x"], **k), "mean(x)@c"),
+    ],
+)
+def test_a_level_with_one_row_has_no_error_by_resampling(fitter, name):
+    data = mixed(share=0).assign(g=["c", *"ab" * 74, "a"])
+    with pytest.warns(mf.ConvergenceWarning, match="replicates failed"):
+        assert not fitter(
+            data, cov="bootstrap", seed=1, control={"replicates": 60}
+        ).converged
+    robust = fitter(data, cov="robust")
+
+    assert list(robust.bse.index[robust.bse.isna()]) == [name]
+    assert "a single row" in robust.notes[-1]
+
+
+def test_undetermined_cells_of_a_large_table_are_named_at_once():
+    data = pd.DataFrame(np.random.default_rng(0).integers(0, 20, (20_000, 2)))
+    data[1] = data[1].mask(data[0] == 1)
+    fit = mv.loglinear(data)
+
+    assert "do not determine 'pi@1,0'" in fit.notes[0]
+
+
+def test_a_table_of_counts_is_known_by_its_shape():
+    data = mixed().groupby(["a", "b"], dropna=False, as_index=False).size()
+    for options in ({}, {"model": "a*b"}, {"columns": list("ab")}, {"weights": "size"}):
+        with pytest.raises(mf.DataError, match=r"mf.frequencies\('size'\)"):
+            mv.loglinear(data, **options)
+
+
+def test_an_identifier_is_left_out_beside_frequencies():
+    data = mixed()[["x", "z"]].assign(id=np.arange(150), count=2)
+
+    assert list(mv.normal(data, weights=COUNTS).mean.index) == ["x", "z"]
+
+
+def test_cells_that_the_model_leaves_empty_have_no_degrees_of_freedom():
+    cells = [
+        (i, j, k, 5 + i + 2 * j * k) for i in (0, 1) for j in (0, 1) for k in (0, 1)
+    ]
+    for kept in (cells[2:], cells[1:-1]):
+        fit = mv.loglinear(counts(*kept, names="abc"), model=".**2", weights=COUNTS)
+
+        assert (fit.probabilities == 0).sum() == 2
+        assert "have an estimate of 0" in fit.notes[0]
+        with pytest.raises(mf.ModelError, match="saturated"):
+            fit.fit_test()
+
+
+def test_rounding_to_two_values_keeps_the_adjustment_for_gaps():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(20_000)
+    b = np.where(
+        rng.logistic(size=len(x)) < x, np.nan, rng.logistic(size=len(x)) < x - 3
+    )
+    fit = mv.normal({"x": x, "b": b})
+    shares = [own.b.mean() for own in fit.impute(20, seed=1)]
+
+    assert fit.mean["b"] - np.nanmean(b) > 4 * fit.bse["mean(b)"]
+    assert np.mean(shares) == pytest.approx(fit.mean["b"], abs=0.7 * fit.bse["mean(b)"])
+
+
+def test_each_cell_may_have_its_own_prior():
+    fit = mv.loglinear(
+        counts((0, 0, 5), (0, 1, 5), (1, 0, 5), (1, 1, 5)), weights=COUNTS
+    )
+    prior = {"cell": pd.Series([1, 5, 9, 25], fit.probabilities.index)[::-1]}
+    found = fit.sample(prior=prior, seed=1).probabilities
+
+    assert found.tolist() == pytest.approx(
+        [6 / 60, 10 / 60, 14 / 60, 30 / 60], abs=0.004
+    )
+
+
+def test_a_margin_that_the_strata_fix_has_no_variance():
+    fit = mv.loglinear(mixed(share=0), ["a", "b"], strata="a")
+
+    assert (fit.margin("a").bse < 1e-7).all()
+    assert (fit.margin("b").bse > 0.03).all()
+
+
+def test_a_few_people_are_not_taken_for_a_table_of_counts():
+    data = mixed(20, share=0)[["a", "x"]].assign(age=np.arange(20) * 7 % 31 + 20)
+
+    assert list(mv.general_location(data).mean) == ["x", "age"]

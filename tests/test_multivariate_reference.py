@@ -294,7 +294,7 @@ def test_the_implied_logistic_regression_is_bayes_rule(means):
 class Linkage:
     """Counts (125, 18, 20, 34), with the first cell split into 1/2 and theta/4."""
 
-    weights = np.array([125.0, 18, 20, 34])
+    weights, size = np.array([125.0, 18, 20, 34]), 1
 
     def step(self, theta, method):
         t = theta[0]

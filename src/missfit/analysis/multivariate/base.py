@@ -81,6 +81,11 @@ class JointEstimates(Reported):
         )
 
     @property
+    def means(self) -> Estimates:
+        """Each continuous variable's, over all cells or rows."""
+        return self._report(self._views.overall_means())
+
+    @property
     def correlations(self) -> Estimates:
         """Each pair's, with intervals made on Fisher's z."""
         return self._report(self._views.correlations())

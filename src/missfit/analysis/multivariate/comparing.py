@@ -7,17 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from missfit.analysis.multivariate.categories import Terms
+from missfit.analysis.multivariate.categories import Categories, Terms
 from missfit.analysis.multivariate.problem import Means, Problem
 from missfit.errors import ModelError
 from missfit.inference.hypotheses import Test
 from missfit.inference.multivariate.search import highest
 from missfit.likelihood.multivariate.multinomial import Multinomial
+from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.parallel import numerical_work
 
 
-def goodness_of_fit(problem: Problem, llf: float) -> Test:
-    """Degrees of freedom count only what the patterns of gaps can show."""
+def goodness_of_fit(problem: Problem, alive: Mask | bool, llf: float) -> Test:
+    """Degrees of freedom count only what the patterns show of the `alive` cells."""
     categories, numbers = problem.categories, problem.numbers
     if categories is None:
         raise ModelError(
@@ -26,16 +27,23 @@ def goodness_of_fit(problem: Problem, llf: float) -> Test:
         )
     everything = [tuple(range(len(categories.names)))]
     full = replace(problem, categories=replace(categories, terms=everything))
-    seen = Multinomial(categories.levels, categories.seen_together(problem.rows.used))
-    df = seen.rank - problem.table.rank
+    live = np.flatnonzero(np.broadcast_to(alive, problem.table.count))
+    levels, seen = (
+        categories.levels[:, live],
+        categories.seen_together(problem.rows.used),
+    )
+    df = Multinomial(levels, seen).rank - Multinomial(levels, categories.terms).rank
     if numbers is not None and problem.means is not None:
         means = Means.of(categories, everything)
         numbers = replace(numbers, offsets=numbers.offsets @ problem.means.design)
         full = replace(full, numbers=numbers, means=means)
-        df += len(numbers.names) * (len(means.design) - len(problem.means.design))
+        df += len(numbers.names) * (
+            len(live) - int(np.linalg.matrix_rank(problem.means.design[:, live]))
+        )
     if df < 1:
         raise ModelError(
-            "The model is saturated, so it has no fit to test. Restrict it with model=."
+            "The model is saturated, at least in the cells that it does not leave "
+            "empty, so it has no fit to test. Restrict it with model=."
         )
     with numerical_work(), full.naming():
         control = replace(problem.request.control, start=None)
@@ -56,6 +64,11 @@ def likelihood_ratio(*fits: tuple[Problem, float]) -> Test:
             "The two fits differ in their variables, rows or weights, so their "
             "likelihoods cannot be compared. Fit both to the same columns and rows."
         )
+    if any(map(_has_incomplete_covariates, (small, large))):
+        raise ModelError(
+            "A covariate with gaps is modelled too, so the likelihoods differ in more "
+            "than the terms of interest. Use wald_test."
+        )
     df = large.parameter_count - small.parameter_count
     if not df or not _is_within(small, large):
         raise ModelError(
@@ -71,7 +84,7 @@ def likelihood_ratio(*fits: tuple[Problem, float]) -> Test:
 
 
 def _same_data(first: Problem, second: Problem) -> bool:
-    def contents(problem: Problem, name: str) -> np.ndarray:
+    def contents(problem: Problem, name: str) -> Array:
         return problem.rows.sample.columns[name].values[problem.rows.used]
 
     numbers = [set(own.numbers.names if own.numbers else ()) for own in (first, second)]
@@ -98,7 +111,7 @@ def _is_within(small: Problem, large: Problem) -> bool:
 
     if small.categories and large.categories:
         means = [own.means.terms if own.means else [] for own in (small, large)]
-        cells = small.table.count == large.table.count
+        cells = _zeros(small.categories) == _zeros(large.categories)
         return (
             cells
             and covered(small.categories.terms, large.categories.terms)
@@ -109,7 +122,19 @@ def _is_within(small: Problem, large: Problem) -> bool:
     return large.df in (None, small.df) and bool(np.abs(left).max() < 1e-6)
 
 
-def _design(problem: Problem) -> np.ndarray:
+def _has_incomplete_covariates(problem: Problem) -> bool:
+    return (
+        problem.numbers is not None
+        and problem.numbers.names != problem.numbers.responses
+    )
+
+
+def _zeros(categories: Categories) -> set[frozenset[tuple[str, int]]]:
+    cells = np.argwhere(~categories.allowed.reshape(categories.shape)).tolist()
+    return {frozenset(zip(categories.names, cell, strict=True)) for cell in cells}
+
+
+def _design(problem: Problem) -> Array:
     assert problem.numbers is not None
     design, used = problem.numbers.design, problem.rows.used
     return np.ones((1, used.sum())) if design is None else design[:, used]

@@ -11,6 +11,7 @@ import numpy as np
 
 from missfit.analysis.multivariate.problem import Problem
 from missfit.analysis.multivariate.result import MultivariateFit
+from missfit.analysis.multivariate.sparsity import views_of
 from missfit.analysis.multivariate.starts import start_of
 from missfit.analysis.multivariate.views import Views
 from missfit.display.text import listed, number
@@ -18,15 +19,12 @@ from missfit.errors import ConvergenceWarning
 from missfit.inference.multivariate.curvature import MAX_PARAMETERS
 from missfit.inference.multivariate.fitted import JointFit
 from missfit.inference.multivariate.search import highest
-from missfit.likelihood.multivariate.location import LocationModel
-from missfit.likelihood.multivariate.multinomial import normalised
 from missfit.likelihood.multivariate.normal import NormalModel
 from missfit.likelihood.multivariate.student import StudentModel
 from missfit.likelihood.multivariate.tails import LEAST_DF, MOST_DF
 from missfit.numerics.arrays import Array
 
 _MOST_ASYMMETRY = 1e-3
-_NO_CASE = 1e-4  # an expected count that is on its way to 0
 
 
 def fit_problem(asked: Problem) -> MultivariateFit:
@@ -48,7 +46,7 @@ def fit_problem(asked: Problem) -> MultivariateFit:
                     "The tails are no heavier than the normal's, so df is infinite, "
                     "and this is the normal fit."
                 )
-        views = _views(problem, fitted)
+        views = views_of(problem, fitted, notes)
         failure = _failure(fitted, at_floor)
         notes += _notes(views, fitted)
         if fitted.sampling.cov == "bootstrap":
@@ -69,19 +67,7 @@ def _maximised(
     if earlier is not None:
         trace = earlier.maximum.climb.trace + maximum.climb.trace
         maximum = replace(maximum, climb=replace(maximum.climb, trace=trace))
-    return JointFit(model, maximum, problem.rows.sampling)
-
-
-def _views(problem: Problem, fitted: JointFit) -> Views:
-    if problem.categories is None:
-        return Views(problem)
-    model, table = fitted.model, problem.table
-    least = _NO_CASE * min(model.weights.min(), 1)
-    logs = normalised(fitted.theta[-table.count :])
-    alive = table.alive(logs, least / model.weights.sum())
-    if not (isinstance(model, LocationModel) and len(model.design) == table.count):
-        return Views(problem, alive)
-    return Views(problem, alive, model.observed_counts(fitted.theta) > least)
+    return JointFit(model, maximum, problem.rows.sampling, request.ridge)
 
 
 def _failure(fitted: JointFit, at_floor: bool) -> str | None:
@@ -111,9 +97,8 @@ def _notes(views: Views, fitted: JointFit) -> Iterator[str]:
     problem, maximum = views.problem, fitted.maximum
     numbers, ridge = problem.numbers, problem.request.ridge
     if ridge:
-        aims = ["no correlation"] * bool(numbers) + ["equal cells"] * bool(
-            problem.categories
-        )
+        parts = {"no correlation": numbers, "equal cells": problem.categories}
+        aims = [aim for aim, part in parts.items() if part]
         yield f"A ridge of {ridge:g} rows pulls towards {' and '.join(aims)}."
     if numbers and numbers.covariates and numbers.covariates.incomplete:
         yield (

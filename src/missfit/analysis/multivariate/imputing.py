@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from missfit.analysis.impute.account import MODEL, Account, ColumnAccount
 from missfit.analysis.impute.filled import Filled
@@ -63,7 +62,7 @@ def impute_from(job: Augmentation, m: Any, iterations: Any) -> Imputations:
         for _ in range(steps):
             theta = sampler.model.draw(theta, sampler.prior, rng)
             progress.update(f"Imputation {k + 1} of {m}")
-        return gaps.filled(filler.complete(theta, rng))
+        return gaps.filled(filler.complete(theta, rng), rng)
 
     with Progress(problem.request.control.progress) as progress, problem.naming():
         drawn = list(parallel_map(one, range(m), sampler.n_jobs))
@@ -136,7 +135,7 @@ class _Gaps:
     def _places(self) -> dict[str, Index]:
         return {n: self.rows.searchsorted(own) for n, own in self.by_column.items()}
 
-    def filled(self, drawn: Completed) -> dict[str, Array]:
+    def filled(self, drawn: Completed, rng: np.random.Generator) -> dict[str, Array]:
         """Each column's gaps, coded as the column is."""
         categories, numbers, found = self.problem.categories, self.problem.numbers, {}
         if categories is not None and drawn.cells is not None:
@@ -161,20 +160,18 @@ class _Gaps:
             )
             column = self.problem.rows.sample.columns[name]
             if column.has_at_most(2):
-                values = _two_valued(column, values)
+                values = _two_valued(column, values, rng)
             elif name in self.rounded:
                 values = np.clip(np.round(values), *self.rounded[name])
             found[name] = values
         return found
 
 
-def _two_valued(column: Column, drawn: Array) -> Array:
-    """Rounded at a threshold that keeps their share (Bernaards and others 2007)."""
+def _two_valued(column: Column, drawn: Array, rng: np.random.Generator) -> Array:
+    """The highest draws get the higher value: as many as keeps the draws' mean."""
     low, high = column.distinct
-    mean = (column.observed.sum() + drawn.sum()) / len(column.values)
-    share = np.clip((mean - low) / (high - low), 1e-6, 1 - 1e-6)
-    threshold = share - ndtri(share) * np.sqrt(share * (1 - share))
-    return np.asarray(np.where(drawn > low + threshold * (high - low), high, low))
+    count = np.floor(((drawn - low) / (high - low)).sum() + rng.random())
+    return np.asarray(np.where(np.argsort(np.argsort(-drawn)) < count, high, low))
 
 
 def _assembled(

@@ -52,6 +52,11 @@ class Posterior(JointEstimates):
         self._job, self._chains, self.warmup = job, chains, warmup
         self._title += ": posterior"
         self.seed = job.sampler.seed
+        if job.problem.is_t and (chains.draws(self._views.df) <= 2).any():
+            self.notes.append(
+                "Some draws have df of 2 or less, and so no covariance. Use scale and "
+                "corr."
+            )
         watched = [*self._names, SLOWEST][: len(chains.diagnostics.r_hat)]
         self.diagnostics = pd.DataFrame(asdict(chains.diagnostics), watched)
         if slow := list(self.diagnostics.index[chains.diagnostics.unsettled]):

@@ -33,11 +33,16 @@ def read_prior(problem: Problem, given: Any, ridge: float) -> tuple[Prior, str]:
     if problem.categories is not None:
         count = problem.table.count
         # Jeffreys's half, unless that would add more than four cases in all.
-        cell = read_amount("The prior's cell", given.get("cell", min(0.5, 4 / count)))
-        prior = Prior(cell + ridge / count)
-        if not prior.cell:
+        cells = (
+            _by_cell(given.get("cell", min(0.5, 4 / count)), problem) + ridge / count
+        )
+        if not cells.all():
             raise ModelError("The prior's cell must be above 0, or it is improper.")
-        said.append(f"Dirichlet, with {prior.cell:.3g} cases in each cell")
+        prior, ends = Prior(cells), dict.fromkeys([cells.min(), cells.max()])
+        said.append(
+            f"Dirichlet, with {' to '.join(f'{x:.3g}' for x in ends)} cases in each "
+            "cell"
+        )
     if problem.numbers is not None:
         prior = _with_means(prior, problem, problem.numbers, given, said)
         prior = _with_covariance(prior, problem.numbers, given, ridge, said)
@@ -50,6 +55,19 @@ def read_prior(problem: Problem, given: Any, ridge: float) -> tuple[Prior, str]:
     if problem.df is None:
         said.append(f"gamma, of shape {PRIOR_SHAPE:g} and rate {PRIOR_RATE:g}, for df")
     return prior, f"The prior: {'; '.join(said)}."
+
+
+def _by_cell(given: Any, problem: Problem) -> Array:
+    """From one number, or one for each label in `probabilities`."""
+    categories = problem.categories
+    assert categories is not None
+    labels = categories.index(problem.rows)[categories.allowed]
+    if not hasattr(given, "items"):
+        return np.full(len(labels), read_amount("The prior's cell", given))
+    own = dict(given.items())
+    return np.array(
+        [read_amount(f"The prior's cell {x!r}", own.get(x)) for x in labels]
+    )
 
 
 def _with_means(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from missfit.analysis.impute.gaps import with_reasons
 from missfit.analysis.job import read_table, read_workers
 from missfit.analysis.repeated import classified, seed_for
 from missfit.analysis.sampling import Frequencies, select
+from missfit.data.identifiers import has_identifying_name
 from missfit.data.kinds import CARRIED
 from missfit.data.sentinels import suspicions
 from missfit.data.table import Column, Table
@@ -36,7 +36,6 @@ _KEYWORDS = (*_ROWS, "cases", "cov", "method", "ridge", "seed", "n_jobs", "contr
 _SAME = {"louis": "observed", "sandwich": "robust"}
 COVARIANCES = (None, "observed", "louis", "sem", "robust", "sandwich", "bootstrap")
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
-_COUNTS = re.compile(r"counts?|freq(uency)?|n", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,7 @@ class Request:
         for name, why in kinds.carried.items():
             # Rows of counts may all differ, as identifiers do.
             differs = counted and why in CARRIED.values() and self.table.rows < 1_000
+            differs = differs and not has_identifying_name(name)
             if "observed value" in why or "stored as text" in why or differs:
                 names.add(name)  # to be refused, or used, like any other
             else:
@@ -87,16 +87,6 @@ class Request:
         if not names:
             raise DataError("The data have no column to model. Name some in columns=.")
         return [name for name in self.table.names if name in names]
-
-    def check_not_counts(self, names: Collection[str]) -> None:
-        """A column of frequencies would make a wrong, and silent, category."""
-        for name in names if self.keywords.get("weights") is None else ():
-            if _COUNTS.fullmatch(name) and self.table.column(name).levels is None:
-                raise DataError(
-                    f"{name!r} looks like a column of frequencies. If it is, give "
-                    f"weights=mf.frequencies({name!r}); if it is a variable, name all "
-                    "the variables in columns=."
-                )
 
     def rows(
         self,

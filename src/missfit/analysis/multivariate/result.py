@@ -23,7 +23,7 @@ from missfit.errors import ModelError
 from missfit.inference.hypotheses import Test
 from missfit.inference.multivariate.fitted import JointFit
 from missfit.likelihood.multivariate.student import StudentModel
-from missfit.numerics.arrays import Array
+from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.parallel import numerical_work
 
 ERRORS = {
@@ -99,7 +99,7 @@ class MultivariateFit(JointEstimates):
     def fit_test(self) -> Test:
         """The likelihood ratio against the saturated model of the same rows."""
         self._check_has_likelihood("fit_test()")
-        return goodness_of_fit(self._problem, self.llf)
+        return goodness_of_fit(self._problem, self._views.alive, self.llf)
 
     def lr_test(self, other: MultivariateFit) -> Test:
         """The likelihood ratio of two nested models of the same data."""
@@ -163,23 +163,35 @@ class MultivariateFit(JointEstimates):
         if not self.converged:
             raise ModelError(f"{what} needs a fit that converged. {self._warning()}")
 
-    def _note_undetermined(self) -> None:
+    def _note_undetermined(self) -> Mask:
         with numerical_work():
             level = self._fitted.undetermined(self._view) & np.isfinite(self._values)
-        if level.any() and self.converged:
-            note = (
-                "The data do not determine "
-                f"{listed(np.array(self._names, object)[level])}: other values are as "
-                "likely as those shown, and they have no standard error. Restrict the "
-                "model, merge levels, or give ridge=1."
-            )
-            self.notes += [note] * (note not in self.notes)
+        remedy = "or merge levels" if self._problem.request.ridge else "or give ridge=1"
+        self._note(
+            level,
+            "The data do not determine {}: other values are as likely as those shown, "
+            f"and they have no standard error. Restrict the model, {remedy}.",
+        )
+        return level
+
+    def _note(self, which: Mask, template: str) -> None:
+        note = template.format(listed(np.array(self._names, object)[which]))
+        if which.any() and self.converged and note not in self.notes:
+            self.notes.append(note)
 
     @cached_property
     def _factor(self) -> Array:
         factor = super()._factor
-        if self._fitted.is_examined:
-            self._note_undetermined()
+        level = self._note_undetermined() if self._fitted.is_examined else False
+        if self._fitted.sampling.cov == "robust":
+            regular = (
+                np.isfinite(self._values) & (self._values != 0) & ~np.asarray(level)
+            )
+            self._note(
+                np.isnan(factor).any(axis=1) & regular,
+                "The sandwich has no standard error for {}, as a single row or cluster "
+                "determines it. Merge rare levels.",
+            )
         return factor
 
     def _errors(self) -> Array:

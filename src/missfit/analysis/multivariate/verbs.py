@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 from missfit.analysis.multivariate.categories import Categories, named_in, read_margins
+from missfit.analysis.multivariate.counts import check_names_no_counts, check_not_counts
 from missfit.analysis.multivariate.covariates import Covariates, read_terms
 from missfit.analysis.multivariate.fitting import fit_problem
 from missfit.analysis.multivariate.numbers import Numbers
@@ -113,10 +114,9 @@ def loglinear(
         request = Request.of(data, keywords, _METHODS)
         named = None if columns is not None else named_in(model, request.table.names)
         names = named or request.names(columns)
-        if columns is None:
-            request.check_not_counts(set(request.table.names) - set(named or ()))
         chosen = columns is not None or bool(named)
         rows = request.rows(names, chosen=chosen, categorical=names)
+        check_not_counts(request, rows.names, chosen)
         categories = Categories.of(rows, rows.names, model, structural_zeros)
         return fit_problem(Problem(request, rows, categories=categories))
 
@@ -155,8 +155,8 @@ def general_location(
         both = columns is None and bool(cells and numeric)
         names = [] if both else request.names(columns, [*cells, *numeric])
         others = [name for name in names if name not in (*cells, *numeric)]
-        if columns is None:
-            request.check_not_counts(others)
+        if columns is None and not both:
+            check_names_no_counts(request, others)
         inferred = [n for n in others if _is_category(request, n, cells, numeric)]
         cells, names = (*cells, *inferred), [*cells, *numeric, *others]
         rows = request.rows(

@@ -53,8 +53,13 @@ class Views:
         return np.where(self.informed, means, np.nan)
 
     def means(self, theta: Array) -> Array:
-        """Of the responses, averaged over the covariates."""
+        """Of the responses, averaged over the cells, or all rows' covariates."""
         numbers = self.numbers
+        if self.problem.means is not None:
+            means = np.where(self.alive, self.cell_means(theta), 0)
+            return np.asarray(
+                (means * self.probabilities(theta)[..., None, :]).sum(axis=-1)
+            )
         return (
             numbers.natural(theta)[0][..., : len(numbers.responses), :] @ self._average
         )
@@ -115,6 +120,14 @@ class Views:
             {name: ends for part in parts for name, ends in part.ranges.items()},
         )
 
+    def overall_means(self) -> Report:
+        names = [f"mean({name})" for name in self.numbers.responses]
+        left = self.numbers.counts[: len(names)] - self.numbers.regression.q
+        held = ", with the covariates held as they are" * bool(self.numbers.covariates)
+        return Report(
+            f"Means{held}", names, self.means, self.problem.rows.freedom(left)
+        )
+
     def correlations(self) -> Report:
         names = pair_names("corr", self.numbers.responses, 1)
         view = partial(upper_triangle, self.correlation, 1)
@@ -143,7 +156,8 @@ class Views:
         design, rows = self.numbers.design, self.problem.rows
         if design is None:
             return np.ones(1)
-        return np.asarray(np.average(design[:, rows.used], 1, rows.sampling.weights))
+        known = ~np.isnan(design.sum(axis=0))
+        return np.asarray(np.average(design[:, known], 1, rows.sample.weights[known]))
 
     def _index(self, weights: Array, theta: Array) -> Array:
         variance = self.covariance(theta) @ weights @ weights

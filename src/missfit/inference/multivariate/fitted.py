@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,11 +20,12 @@ from missfit.inference.multivariate.uncertainty import (
     viewed,
 )
 from missfit.inference.resampling import NOT_CONVERGED, Replicates
-from missfit.inference.survey import variance_of_sum
+from missfit.inference.survey import SurveyDesign, variance_of_sum
 from missfit.likelihood.multivariate import JointModel
 from missfit.numerics.arrays import Array, Mask
 
 _MOST_NUMBERS = 50_000_000  # in a factor
+_EMPIRICAL = ("robust", "bootstrap")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class JointFit:
     model: JointModel
     maximum: Maximum
     sampling: Sampling
+    ridge: float
 
     @property
     def theta(self) -> Array:
@@ -75,6 +77,10 @@ class JointFit:
             factor = factor_of_draws(viewed(view, values[~np.isnan(values[:, 0])]))
         else:
             factor = slopes(view, self.theta, self._factor)
+        if self.sampling.cov == "robust":
+            factor[self._rest_on_one_unit(view, factor)] = np.nan
+        if self.ridge and self.sampling.cov in _EMPIRICAL and not self.is_too_large:
+            factor = np.hstack([factor, slopes(view, self.theta, self._of_ridge)])
         if self.is_examined:
             factor[self.undetermined(view)] = np.nan
         return factor
@@ -88,22 +94,46 @@ class JointFit:
         level = changes[:, ~curvature.known].sum(axis=1)
         return np.asarray(level > 1e-6 * changes.sum(axis=1))
 
+    def _rest_on_one_unit(self, view: View, factor: Array) -> Mask:
+        """A row or cluster that alone determines a quantity leaves it no residual."""
+        usual = slopes(view, self.theta, self.curvature.factor)
+        least, design = 1e-4 * np.linalg.norm(usual, axis=1), self.sampling.design
+        if design is not None and (np.linalg.norm(factor, axis=1) < least).any():
+            # What the strata or a calibration fix does have no variance.
+            plain = replace(design, strata=None, weighting=None)
+            factor = slopes(view, self.theta, self._sandwich(plain))
+        return np.asarray(np.linalg.norm(factor, axis=1) < least)
+
     @cached_property
     def _factor(self) -> Array:
+        robust = self.sampling.cov == "robust"
+        return self._sandwich(self.sampling.design) if robust else self.curvature.factor
+
+    def _sandwich(self, design: SurveyDesign | None) -> Array:
         curvature, sampling = self.curvature, self.sampling
-        if sampling.cov != "robust":
-            return curvature.factor
-        spread = variance_of_sum(
-            self.model.scores(self.theta),
-            sampling.weights,
-            sampling.rows,
-            sampling.design,
-        )
+        scores = self.model.scores(self.theta)
+        spread = variance_of_sum(scores, sampling.weights, sampling.rows, design)
         inner = curvature.standardised(curvature.standardised(spread).T)
         return curvature.factor @ factor_of_matrix(inner)
 
+    @cached_property
+    def _of_ridge(self) -> Array:
+        """The ridge's rows never vary, so resampling would take them for certain."""
+        share = self.ridge / (self.ridge + self.model.weights.sum())
+        curvature = self.curvature
+        return np.asarray(
+            curvature.factor
+            * np.sqrt(share / (1 - curvature.fractions[curvature.known]))
+        )
+
+    @cached_property
+    def _informed(self) -> int:
+        return self.model.informed(self.theta)
+
     def _refit(self, weights: Array) -> Array | str:
         model, control = self.model.weighted(weights), self.sampling.control
+        if model.informed(self.theta) < self._informed:
+            return "a coefficient or a cell's mean had no row"
         try:
             found = climb(model, self.theta, "auto", control, goal=1e-6)
         except (MissfitError, np.linalg.LinAlgError) as error:

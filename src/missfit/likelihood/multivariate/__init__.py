@@ -56,7 +56,7 @@ class Information:
 class Prior:
     """Imaginary data, on the standardised scale; zero for none."""
 
-    cell: float = 0.0  # cases in each cell
+    cell: Array | float = 0.0  # cases in each cell
     coefficients: Array | float = 0.0  # (p, q)
     gram: Array | None = None  # (q, q): the design of the rows that have them
     squares: Array | float = 0.0  # (p, p): cross-products of `rows` residuals
@@ -91,6 +91,9 @@ class JointModel(Protocol):
 
     def scores(self, theta: Array) -> Iterator[tuple[Array, Index]]:
         """Unweighted (P, k), in the coordinates of `information`, and their rows."""
+
+    def informed(self, theta: Array) -> int:
+        """How many of the means' coefficients have rows behind them."""
 
     def weighted(self, weights: Array) -> Self: ...
 

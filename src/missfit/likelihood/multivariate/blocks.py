@@ -49,6 +49,12 @@ class Block:
         size, count = self.lacking.shape
         return bool(size > 20 or (size > 1 and count < 30))
 
+    def seen(self) -> Array:
+        """1 for a value and 0 for a gap, shape (p, n)."""
+        seen = np.ones_like(self.values)
+        seen.ravel()[self.cells] = 0
+        return seen
+
     def by_pattern(self, weights: Array) -> Array:
         return sums_by(self.pattern, weights, self.lacking.shape[1])
 

@@ -60,6 +60,12 @@ class LocationModel:
     def effort(self) -> int:
         return len(self.candidates.cells) * (self.regression.p + 1)
 
+    def informed(self, theta: Array) -> int:
+        cells = self.observed_counts(theta) > 1e-4
+        if len(self.design) == self.table.count:
+            return int(cells.sum())
+        return sum(int(np.linalg.matrix_rank(self.design * own)) for own in cells)
+
     def weighted(self, weights: Array) -> Self:
         other = copy(self)
         other.weights = weights
@@ -153,9 +159,7 @@ class LocationModel:
     def observed_counts(self, theta: Array) -> Array:
         """The expected number of values seen, for each variable and cell."""
         weights = self._expectation(theta).chances * self.weights[self.candidates.row]
-        seen = [np.ones_like(block.values) for block in self._blocks]
-        for block, own in zip(self._blocks, seen, strict=True):
-            own.ravel()[block.cells] = 0
+        seen = [block.seen() for block in self._blocks]
         cells, count = self.candidates.cells, self.table.count
         return np.array(
             [sums_by(cells, own * weights, count) for own in self._in_order(seen)]

@@ -38,6 +38,9 @@ class LoglinearModel:
     def effort(self) -> int:
         return len(self._candidates.cells) + self.table.count * len(self.table.margins)
 
+    def informed(self, theta: Array) -> int:
+        return 0
+
     def weighted(self, weights: Array) -> Self:
         other = copy(self)
         other.weights, other._cases = weights, sums_by(self._kind, weights)

@@ -41,6 +41,17 @@ class NormalModel:
     def effort(self) -> int:
         return len(self.weights) * (self.regression.p + self.regression.q)
 
+    def informed(self, theta: Array) -> int:
+        size, width = self.regression.p, self.regression.q
+        grams = np.zeros((size, width, width))
+        for block in self.blocks:
+            design, weights = (
+                self._design(block),
+                block.seen() * self.weights[block.rows],
+            )
+            grams += [(design * own) @ design.T for own in weights]
+        return int(np.linalg.matrix_rank(grams, 1e-8, hermitian=True).sum())
+
     def weighted(self, weights: Array) -> Self:
         other = copy(self)
         other._weigh(weights)

@@ -123,8 +123,8 @@ class Regression:
         members = _most_dependent(point.covariance)
         if unexplained < 10 * _LEAST_PIVOT:
             return members
-        whole = (~np.isin(b.lacking, members).any(axis=0)[b.pattern] for b in blocks)
-        return members if sum(map(np.sum, whole)) < len(members) + self.q else None
+        whole = sum(int(block.seen()[members].all(axis=0).sum()) for block in blocks)
+        return members if whole < len(members) + self.q else None
 
     def start(self, rng: np.random.Generator | None) -> Array:
         if rng is None:
