@@ -313,7 +313,6 @@ def test_the_slowest_direction_mixes_at_ems_rate():
     assert expected / 2 < sizes[SLOWEST] < 2 * expected
 
 
-@pytest.mark.xfail(reason="a start far out on the boundary is left too slowly")
 def test_chains_leave_a_maximum_on_the_boundary():
     rows = (
         "..1 ..1 ..2 ..2 .00 .00 .00 .1. .1. .1. .1. .1. .1. .10 .11 .11 .11 0.. 0.. "

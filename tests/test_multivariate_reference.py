@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from multivariate_tools import AIR, mixed, mv
+from scipy import stats
 from test_reference import DATA, load
 
 import missfit as mf
@@ -323,3 +324,17 @@ def test_the_driver_and_its_information_solve_the_linkage_example(method, sem):
     assert curvature.moves.item() ** -2 == pytest.approx(435.318, abs=5e-4)
     assert curvature.factor.item() ** -2 == pytest.approx(377.517, abs=5e-4)
     assert curvature.worst == pytest.approx(0.132779, abs=5e-7)
+
+
+def test_small_complete_samples_have_nearly_the_exact_intervals():
+    data = mixed(20, share=0)[["x", "z"]]
+    fit = mv.normal(data)
+    limits, pearson = fit.conf_int(), stats.pearsonr(data.x, data.z)
+
+    exact = data.x.std() * np.sqrt(19 / stats.chi2.ppf([0.975, 0.025], 19))
+    assert limits.loc["sigma(x)"].tolist() == pytest.approx(exact, rel=0.04)
+    fisher = pearson.confidence_interval()
+    assert limits.loc["corr(x,z)"].tolist() == pytest.approx(fisher, abs=0.04)
+    # The test and the interval agree.
+    at_p = fit.conf_int(fit.pvalues["corr(x,z)"]).loc["corr(x,z)"]
+    assert at_p.abs().min() == pytest.approx(0, abs=1e-9)

@@ -251,6 +251,10 @@ class Estimates:
         variance = np.diag(self._covariance)
         return np.sqrt(np.where(variance >= 0, variance, np.nan))
 
+    def _interval_errors(self) -> Array:
+        """For subclasses, which may widen them."""
+        return self._errors()
+
     def _statistics(self) -> Array:
         errors = self._errors()
         tested = (errors > 0) & ~self._is_positive() & (self._limits()[0] != 0)
@@ -263,7 +267,7 @@ class Estimates:
 
     def _intervals(self, alpha: float, exponentiate: bool = False) -> Array:
         """Three rows: the estimates, the lower limits and the upper limits."""
-        errors, positive = self._errors(), self._is_positive()
+        errors, positive = self._interval_errors(), self._is_positive()
         quantile = -critical_value(alpha, self._df)
         with np.errstate(all="ignore"):
             down = np.where(errors == 0, 0.0, quantile * errors)

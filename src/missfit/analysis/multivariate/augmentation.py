@@ -77,6 +77,12 @@ class Augmentation:
         if problem.df is None and len(theta) < model.size:  # the fit was the normal's
             theta = np.append(theta, math.log(50))
             slowest = None if slowest is None else np.append(slowest, 0)
+        if problem.categories is not None:
+            # Drawn a margin at a time, a chain cannot leave a cell of probability 0.
+            table = problem.table
+            counts = rows.count * np.exp(theta[-table.count :]) + stated.cell
+            inside = table.maximise(table.start(None), counts, "em")[0]
+            theta = np.append(theta[: -table.count], inside)
         sampler = Sampler(model, stated, theta, seed_for(seed), read_workers(n_jobs))
         notes = [*dict.fromkeys(problem.request.table.notes), sentence]
         failure = failure and f"The chains started from a failed fit. {failure}"

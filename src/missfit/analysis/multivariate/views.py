@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -111,13 +111,20 @@ class Views:
             parts += [self._locations(), self._spreads(), self.correlations()]
         if problem.is_t:
             parts.append(self._report("", ["df"], self.df, positive=True))
+
+        def along(field: str) -> Array:
+            each = (np.broadcast_to(getattr(p, field), len(p.names)) for p in parts)
+            return np.concatenate(list(each))
+
         return Report(
             problem.title,
             [name for part in parts for name in part.names],
             partial(_joined, [part.view for part in parts]),
-            np.concatenate([np.broadcast_to(p.df, len(p.names)) for p in parts]),
+            along("df"),
             [name for part in parts for name in part.positive],
             {name: ends for part in parts for name, ends in part.ranges.items()},
+            stretch=along("stretch"),
+            lift=along("lift"),
         )
 
     def overall_means(self) -> Report:
@@ -131,7 +138,12 @@ class Views:
     def correlations(self) -> Report:
         names = pair_names("corr", self.numbers.responses, 1)
         view = partial(upper_triangle, self.correlation, 1)
-        return self._report("Correlations", names, view, ends=(-1, 1))
+        report = self._report("Correlations", names, view, ends=(-1, 1))
+        counts = self.numbers.counts[: len(self.numbers.responses)]
+        first, second = np.triu_indices(len(counts), 1)
+        # About how many rows have both; Fisher's z loses two beyond the means.
+        together = counts[first] * (counts[second] / self.problem.rows.count)
+        return self._for_few_rows(report, together, 2)
 
     def covariances(self) -> Report:
         return covariance_report(
@@ -187,7 +199,20 @@ class Views:
     def _spreads(self) -> Report:
         word = "scale" if self.problem.is_t else "sigma"
         names = [f"{word}({name})" for name in self.numbers.responses]
-        return self._report("", names, self._deviations, positive=True)
+        report = self._report("", names, self._deviations, positive=True)
+        report = self._for_few_rows(report, self.numbers.counts[: len(names)], 1)
+        # Maximum likelihood shrinks a deviation as much as it does its error.
+        return replace(report, lift=report.stretch)
+
+    def _for_few_rows(self, report: Report, counts: Array | Index, lost: int) -> Report:
+        """With t and wider intervals, for the rows that the means and `lost` take."""
+        rows, covariates = self.problem.rows, self.numbers.covariates
+        if not rows.corrected:
+            return report
+        used = len(covariates.names) if covariates else self.numbers.regression.q
+        left = np.maximum(counts - used - lost, 1)
+        stretch = np.sqrt(np.maximum(counts / left, 1))
+        return replace(report, df=rows.freedom(left), stretch=stretch)
 
     def _deviations(self, theta: Array) -> Array:
         return _deviations(self.scale(theta))

@@ -42,6 +42,7 @@ class Diagnostics:
             array_stats.ess(own),
             array_stats.ess(own, method="tail", prob=(0.05, 0.95)),
         )
+        found[0, ~draws.any(axis=(0, 1))] = np.inf  # stuck at 0, and not fixed
         return Diagnostics(*found)
 
     @property

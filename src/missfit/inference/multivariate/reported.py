@@ -37,6 +37,9 @@ class Report:
     positive: Collection[str] = ()
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     ratio: str | None = None
+    # For small samples: factors for an interval's width, and for both of its limits.
+    stretch: float | Array = 1.0
+    lift: float | Array = 1.0
 
 
 class Reported(Estimates):
@@ -50,6 +53,7 @@ class Reported(Estimates):
         warning: str | None = None,
     ) -> None:
         self._source, self._view = source, report.view
+        self._stretch, self._lift = report.stretch, report.lift
         with numerical_work():
             values = source.values(report.view)
         super().__init__(
@@ -105,13 +109,24 @@ class Reported(Estimates):
     def _errors(self) -> Array:
         return np.asarray(np.linalg.norm(self._factor, axis=1))
 
+    def _interval_errors(self) -> Array:
+        return self._errors() * self._stretch
+
     def _statistics(self) -> Array:
-        tested = self._draws is None
-        return super()._statistics() if tested else np.full(len(self._names), np.nan)
+        """A correlation is tested on Fisher's z, as its interval is made."""
+        if self._draws is not None:
+            return np.full(len(self._names), np.nan)
+        r = self._values
+        with np.errstate(all="ignore"):
+            on_z = np.arctanh(r) * (1 - r**2) / self._interval_errors()
+        return np.where(self._limits()[0] == -1, on_z, super()._statistics())
 
     def _intervals(self, alpha: float, exponentiate: bool = False) -> Array:
         if self._draws is None:
-            return super()._intervals(alpha, exponentiate)
+            values, low, high = super()._intervals(alpha, exponentiate)
+            return np.array(
+                [values, np.minimum(low * self._lift, values), high * self._lift]
+            )
         critical_value(alpha, math.inf)  # which checks alpha
         with np.errstate(all="ignore"):
             limits = np.quantile(self._draws, [alpha / 2, 1 - alpha / 2], axis=(0, 1))
