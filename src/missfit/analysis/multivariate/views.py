@@ -201,8 +201,9 @@ class Views:
         names = [f"{word}({name})" for name in self.numbers.responses]
         report = self._report("", names, self._deviations, positive=True)
         report = self._for_few_rows(report, self.numbers.counts[: len(names)], 1)
-        # Maximum likelihood shrinks a deviation as much as it does its error.
-        return replace(report, lift=report.stretch)
+        # It is shrunk as much as its error is, which on the log scale needs no t.
+        df = self.problem.rows.freedom(math.inf)
+        return replace(report, df=df, lift=report.stretch)
 
     def _for_few_rows(self, report: Report, counts: Array | Index, lost: int) -> Report:
         """With t and wider intervals, for the rows that the means and `lost` take."""
