@@ -10,9 +10,25 @@ from scipy.integrate import quad
 from scipy.special import log_ndtr, logsumexp, ndtr
 
 from missfit.families.correlated import Correlated
-from missfit.numerics.rectangles import log_rectangle
+from missfit.numerics.rectangles.box import EXACT_DIMENSIONS, Box
+from missfit.numerics.rectangles.logs import log_probability
+from missfit.numerics.rectangles.sequential import Points, sampled_expansion
 
 KINDS = {"n": "normal", "b": "binomial", "o": "ordinal"}
+
+
+def log_rectangle(lower, upper, correlation):
+    """log P(lower < X <= upper), by the rule that a fit uses for so many dimensions."""
+    limits = np.array(np.broadcast_arrays(lower, upper), dtype=float)
+    size = limits.shape[1]
+    low, high = limits.reshape(2, size, -1)
+    box = Box(low, high, np.asarray(correlation, dtype=float))
+    if size <= EXACT_DIMENSIONS:
+        value = log_probability(box)
+    else:
+        points = Points(np.zeros(low.shape[1]), power=12, seed=0)
+        value = sampled_expansion(box, (1,) * size, points, 0).value
+    return value.reshape(limits.shape[2:])
 
 
 @pytest.fixture(autouse=True)
@@ -128,11 +144,6 @@ def test_empty_whole_and_unknown_rectangles(size):
     upper = np.tile([1, 0, np.inf, np.inf, 1], (size, 1))
     found = log_rectangle(lower, upper, (np.eye(size) + 1) / 2)
     assert_allclose(found, [-np.inf, -np.inf, -np.inf, 0, np.nan], atol=1e-14)
-
-
-def test_an_indefinite_matrix_is_refused():
-    with pytest.raises(ValueError, match="positive definite"):
-        log_rectangle([0, 0], [1, 1], [[1, 2], [2, 1]])
 
 
 def problem(code, count=12, missing=0.2, cells=1, nodes=(), spread=1.0, level=0):

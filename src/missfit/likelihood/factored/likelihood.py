@@ -21,7 +21,7 @@ from missfit.model.bound import BoundModel
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.optimise import Totals
 from missfit.numerics.parallel import parallel_map
-from missfit.numerics.rectangles import EXACT_DIMENSIONS
+from missfit.numerics.rectangles.box import EXACT_DIMENSIONS
 from missfit.numerics.rules import run_starts
 
 _PARTITION_ROWS = 25_000

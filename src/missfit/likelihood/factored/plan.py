@@ -18,7 +18,7 @@ from missfit.likelihood.factored.normal import NormalSystem
 from missfit.model.bound import BoundEquation, BoundModel
 from missfit.model.selection import closed_shares
 from missfit.numerics.arrays import Array, Index, Mask
-from missfit.numerics.rectangles import EXACT_DIMENSIONS
+from missfit.numerics.rectangles.box import EXACT_DIMENSIONS
 
 
 @dataclass(frozen=True)
