@@ -6,7 +6,7 @@ position of its level.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -106,6 +106,11 @@ class Table:
         """The caller's own table, which must not be changed."""
         frame = self._frame
         return frame if isinstance(frame, pd.DataFrame) else frame.to_native()
+
+    def labels(self, names: Sequence[str]) -> pd.Index[Any]:
+        """These columns as the caller's table calls them, which may not be text."""
+        own = {str(label): label for label in self._frame.columns}
+        return as_labels([own.get(name, name) for name in names])
 
     def row_name(self, position: int) -> str:
         return f"row {position + 1} (index {self.index[position]})"
@@ -271,6 +276,12 @@ class Table:
                 f"{column.label(column.values[row])!r}. Replace the text by a number "
                 "or a gap, or declare the column categorical."
             )
+
+
+def as_labels(names: list[Any]) -> pd.Index[Any]:
+    """Left to itself, pandas splits tuples, and makes 1 a float beside 2.5."""
+    alike = len(set(map(type, names))) == 1
+    return pd.Index(names, dtype=None if alike else object, tupleize_cols=False)
 
 
 def unseen_level(name: str, label: str, known: list[str]) -> DataError:

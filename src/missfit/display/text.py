@@ -61,6 +61,11 @@ def p_value(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
+def p_statement(value: float) -> str:
+    text = p_value(value) or "n/a"
+    return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
+
+
 def interval_label(alpha: float) -> str:
     return f"{100 * (1 - alpha):.10g}% CI"
 

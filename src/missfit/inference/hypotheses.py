@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from missfit.display.text import number, p_value, printable
+from missfit.display.text import number, p_statement, printable
 from missfit.errors import ModelError
 from missfit.numerics.arrays import Array
 
@@ -55,8 +55,7 @@ class Test:
         if math.isfinite(self.df_denom):
             degrees = f"{self.df}, {round(self.df_denom, 1):.10g}"
             parts.append(f"F({degrees}) = {number(self.fvalue)}")
-        p = p_value(self.pvalue) or "n/a"
-        parts.append(f"p < {p[1:]}" if p.startswith("<") else f"p = {p}")
+        parts.append(p_statement(self.pvalue))
         return f"{printable(self.name)}: {', '.join(parts)}"
 
 

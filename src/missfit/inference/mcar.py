@@ -20,15 +20,12 @@ from missfit.numerics.parallel import numerical_work
 _REMEDY = "Name fewer columns for the test."
 
 
-def little_test(
-    values: Array, names: Sequence[str], counts: Array | None = None
-) -> Test:
+def little_test(values: Array, names: Sequence[str], weights: Array) -> Test:
     r"""$\sum_j n_j (\bar y_j - \mu_j)' \Sigma_j^{-1} (\bar y_j - \mu_j)$, by pattern.
 
     `values` (variables, rows) has NaN in its gaps, and no constant variable. It is
-    standardised in place.
+    standardised in place. `weights` count each row's cases.
     """
-    weights = np.ones(values.shape[1]) if counts is None else counts
     with numerical_work(), naming(names, _REMEDY):
         for own in values:
             own -= np.nanmean(own)

@@ -52,14 +52,18 @@ def resampled_weights(
     return np.asarray(weights * total / weights.sum())
 
 
-def covariance_of(draws: Array) -> Array:
-    """Over the rows of `draws` (replicates, Q) that did not fail."""
+def factor_of_draws(draws: Array) -> Array:
+    """F, with FF' the covariance of the rows of (draws, Q) that did not fail."""
     draws = draws[~np.isnan(draws).all(axis=1)]
     if len(draws) < 2:
-        return np.full((draws.shape[1],) * 2, np.nan)
+        return np.full((draws.shape[1], 1), np.nan)
     centred = draws - draws[0]  # leaves a constant exactly zero
-    centred -= centred.mean(axis=0)
-    return np.asarray(centred.T @ centred / (len(draws) - 1))
+    return np.asarray((centred - centred.mean(axis=0)).T / np.sqrt(len(draws) - 1))
+
+
+def covariance_of(draws: Array) -> Array:
+    factor = factor_of_draws(draws)
+    return factor @ factor.T
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from missfit.analysis.describe.reasons import count_reasons, reason_columns
 from missfit.analysis.describe.variables import Cases, Variable, read_variable
+from missfit.analysis.job import read_table
 from missfit.analysis.sampling import Frequencies, per_row, read_weights
 from missfit.data.kinds import read_types
 from missfit.data.patterns import Pairs, Patterns
@@ -80,11 +81,7 @@ def read_gaps(
     types: Mapping[Any, Any] | None,
     weights: Any,
 ) -> Gaps:
-    table = Table(data)
-    if not table.rows:
-        raise DataError(
-            "The data have no rows. Check the file, and any filter or join."
-        )
+    table = read_table(data)
     declared = read_types(table, types)
     sources = reason_columns(table, read_reasons(reasons or {}))
     cases, counted = _read_cases(table, weights)
@@ -95,22 +92,15 @@ def read_gaps(
     hidden = ~seen
     for name, rows in found.inapplicable.items():
         hidden[names.index(name)] &= ~rows
-    own = {str(c): c for c in table.native.columns} if table.is_labelled else {}
     return Gaps(
         variables,
-        as_labels([own.get(name, name) for name in names]),
+        table.labels(names),
         hidden,
         cases.counts,
         Patterns.of(seen, hidden, cases.counts),
         found.counts,
         [*table.notes, *found.notes],
     )
-
-
-def as_labels(names: list[Any]) -> pd.Index[Any]:
-    """Left to itself, pandas splits tuples, and makes 1 a float beside 2.5."""
-    alike = len(set(map(type, names))) == 1
-    return pd.Index(names, dtype=None if alike else object, tupleize_cols=False)
 
 
 def _read_cases(table: Table, weights: Any) -> tuple[Cases, str | None]:

@@ -13,12 +13,13 @@ from missfit.analysis.describe.kurtosis import excess_variance, robust_pvalue
 from missfit.analysis.describe.predictors import LEVEL
 from missfit.analysis.describe.variables import Variable
 from missfit.display.summary import Summary
-from missfit.display.text import listed, p_value
+from missfit.display.text import listed, p_statement
 from missfit.errors import DataError, LimitError, NotIdentifiedError
 from missfit.inference.hypotheses import Test
 from missfit.inference.mcar import little_test
 from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.rank import dependent_sets
+from missfit.numerics.rules import run_starts
 
 MAX_VARIABLES = 300
 _MOST_LEVELS = 20  # unless the column is named
@@ -53,9 +54,8 @@ class McarTest(Test):
 
     def __repr__(self) -> str:
         notes = Summary("", {}, sections=[("Notes", self.notes)])
-        p = p_value(self.pvalue_robust)
-        robust = "Allowing for heavy tails and rare levels: p "
-        robust += f"< {p[1:]}" if p.startswith("<") else f"= {p}"
+        p = p_statement(self.pvalue_robust)
+        robust = f"Allowing for heavy tails and rare levels: {p}"
         return f"{super().__repr__()}\n{robust}\n\n{notes!r}"
 
 
@@ -78,7 +78,7 @@ def mcar_test(gaps: Gaps, columns: Any) -> McarTest:
         used = _still_used(used, features, left_out, "determined by other columns")
         _check_gaps(gaps, used, rows, left_out)
     test = little_test(matrix, [feature.name for feature in features], counts)
-    starts = np.flatnonzero(np.diff([own.place for own in features], prepend=-1))
+    starts = run_starts(np.array([own.place for own in features]))
     excess = excess_variance(matrix, starts, counts)
     robust = robust_pvalue(test.statistic, test.df, excess)
     nobs = int(counts.sum())

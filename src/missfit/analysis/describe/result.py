@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from missfit.analysis.describe import account, views
-from missfit.analysis.describe.gaps import Gaps, as_labels
+from missfit.analysis.describe.gaps import Gaps
 from missfit.analysis.describe.mcar import McarTest, mcar_test
 from missfit.analysis.describe.predictors import gap_predictors
 from missfit.data.patterns import flux, monotone_order
+from missfit.data.table import as_labels
 from missfit.display.summary import Summary
 from missfit.errors import ModelError
 from missfit.model.spec import check_choice

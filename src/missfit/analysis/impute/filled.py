@@ -47,6 +47,15 @@ class Filled:
                 cells[str(name)] = rows, values
         if new:
             table = Table(Completer(table, columns).table(new))
+        return Filled.of_cells(table, columns, cells, m)
+
+    @staticmethod
+    def of_cells(
+        table: Table,
+        columns: Mapping[str, Column],
+        cells: Mapping[str, tuple[Index, Array]],
+        m: int,
+    ) -> Filled:
         # Only the levels are kept: the values are in the table.
         coding = {
             n: Column(n, np.empty(0), c.levels, c.ordered) for n, c in columns.items()

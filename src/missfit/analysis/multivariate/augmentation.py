@@ -15,7 +15,6 @@ from missfit.analysis.multivariate.request import read_amount
 from missfit.analysis.repeated import seed_for
 from missfit.errors import LimitError, ModelError
 from missfit.inference.multivariate.chains import Sampler
-from missfit.inference.multivariate.curvature import CHEAP_PARAMETERS
 from missfit.inference.multivariate.fitted import JointFit
 from missfit.numerics.arrays import Array
 
@@ -62,9 +61,7 @@ class Augmentation:
 
         climb, slowest = fitted.maximum.climb, None
         rate = min(climb.rate, _LEVEL_RATE)
-        if fitted.is_examined or (
-            model.size < CHEAP_PARAMETERS and not fitted.is_too_large
-        ):
+        if fitted.is_examined or fitted.is_cheap:
             curvature, metric = (
                 fitted.curvature,
                 np.ones(len(theta)) * climb.step.metric,

@@ -132,7 +132,7 @@ class JointEstimates(Reported):
             return np.array(self._source.values(view))
 
     def _variables(self) -> pd.Index[Any]:
-        return self._problem.rows.labels(self._views.numbers.responses)
+        return self._problem.request.table.labels(self._views.numbers.responses)
 
     def _square(self, view: View) -> pd.DataFrame:
         return pd.DataFrame(self._at(view), self._variables(), self._variables())

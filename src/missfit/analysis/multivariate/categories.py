@@ -145,7 +145,7 @@ class Categories:
 
     def index(self, rows: Rows) -> pd.Index[Any]:
         """Of the whole table."""
-        labels = rows.labels(self.names)
+        labels = rows.sample.table.labels(self.names)
         index = pd.MultiIndex.from_product(
             [v.levels for v in self.variables], names=list(labels)
         )

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from missfit.analysis.multivariate.request import Rows
-from missfit.data.table import Column
 from missfit.display.text import listed
 from missfit.errors import DataError, ModelError, NotIdentifiedError
 from missfit.model.checks import check_factor
 from missfit.model.expression import quote
 from missfit.model.formula import Formula, parse
 from missfit.model.spec import read_names
-from missfit.model.terms import Coefficient, Factors, evaluate
+from missfit.model.terms import Factors, evaluate
 from missfit.numerics.arrays import Array
 from missfit.numerics.rank import dependent_sets
 
@@ -32,13 +31,6 @@ def read_terms(option: str, given: Any, columns: Collection[str]) -> Formula:
     if formula.offsets:
         raise ModelError(f"{option}= takes no offset(). Subtract it from the columns.")
     return formula
-
-
-def coefficients_of(
-    formula: Formula, columns: Mapping[str, Column], counts: Array | None = None
-) -> list[Coefficient]:
-    found = Factors(columns, counts).coefficients(formula)
-    return [coefficient for coefficient in found if coefficient.known is None]
 
 
 @dataclass(frozen=True)

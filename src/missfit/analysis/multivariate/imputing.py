@@ -21,7 +21,7 @@ from missfit.analysis.impute.result import Imputations
 from missfit.analysis.impute.run import check_size, usual_count
 from missfit.analysis.multivariate.augmentation import Augmentation
 from missfit.analysis.multivariate.problem import Problem
-from missfit.data.completed import Completer, whole_limits
+from missfit.data.completed import whole_limits
 from missfit.data.identifiers import is_whole
 from missfit.data.kinds import with_kind
 from missfit.data.reasons import SUFFIX
@@ -149,10 +149,8 @@ class _Gaps:
         for j, name in enumerate(numbers.names):
             if (places := self._places.get(name)) is None:
                 continue
-            design: Array = np.ones((1, 1))
-            if self.problem.means is not None:
-                design = self.problem.means.design[:, :1]  # the offset is every cell's
-            elif numbers.design is not None:
+            design = self.problem.cell_design[:, :1]  # the offset is every cell's
+            if numbers.design is not None:
                 design = numbers.design[:, self.by_column[name]]
             values = (
                 numbers.offsets[j] @ design
@@ -218,9 +216,6 @@ def _assembled(
         problem.interactions(),
         [f"{problem.title} of {listed(problem.names, 20)}"],
     )
-    coding = {
-        n: Column(n, np.empty(0), c.levels, c.ordered) for n, c in columns.items()
-    }
-    filled = Filled(Completer(table, coding), coding, cells, m)
+    filled = Filled.of_cells(table, columns, cells, m)
     traces = np.empty((m, steps, 0, len(STATISTICS)))
     return Imputations(filled, account, traces, Request(exclude=tuple(others)), None)

@@ -85,6 +85,11 @@ class Numbers:
         spare = len(self.covariates.incomplete) if self.covariates else 0
         return self.names[: len(self.names) - spare]
 
+    @property
+    def coefficient_count(self) -> int:
+        """Of each response's mean, with those of the covariates that have gaps."""
+        return len(self.covariates.names) if self.covariates else self.regression.q
+
     @cached_property
     def regression(self) -> Regression:
         return Regression(*self.offsets.shape)

@@ -73,7 +73,7 @@ class Pairwise(Reported):
         cases = rows.cases[rows.used]
         pairs = Pairs.of(values, rows.sampling.weights, cases)
         self._cases = AvailableCases(values, cases, pairs, rows.sampling, True)
-        labels, scales = rows.labels(numbers.names), numbers.scales
+        labels, scales = rows.sample.table.labels(numbers.names), numbers.scales
         self.mean = pd.Series(self._views.means(self._cases.theta), labels, name="mean")
         self.cov = pd.DataFrame(
             pairs.covariance * scales * scales[:, None], labels, labels

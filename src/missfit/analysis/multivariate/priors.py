@@ -70,6 +70,15 @@ def _by_cell(given: Any, problem: Problem) -> Array:
     )
 
 
+def _rows_behind(part: str, given: Mapping[str, Any]) -> float:
+    rows = read_amount(f"The prior's {part}_rows", given.get(f"{part}_rows", 0))
+    if part in given and not rows:
+        raise ModelError(
+            f"Give the prior's {part}_rows too: how many rows its {part} is worth."
+        )
+    return rows
+
+
 def _with_means(
     prior: Prior,
     problem: Problem,
@@ -77,16 +86,12 @@ def _with_means(
     given: Mapping[str, Any],
     said: list[str],
 ) -> Prior:
-    rows = read_amount("The prior's mean_rows", given.get("mean_rows", 0))
-    if "mean" in given and not rows:
-        raise ModelError(
-            "Give the prior's mean_rows too: how many rows its mean is worth."
-        )
+    rows = _rows_behind("mean", given)
     if rows and numbers.covariates:
         raise ModelError(
             "With covariates the coefficients' prior is flat. Drop mean_rows."
         )
-    design = np.ones((1, 1)) if problem.means is None else problem.means.design
+    design = problem.cell_design
     weights = np.full(design.shape[1], rows)
     if not rows and problem.means is not None:
         weights = 1.0 * _weak_cells(problem, numbers, design)
@@ -139,11 +144,7 @@ def _with_covariance(
     ridge: float,
     said: list[str],
 ) -> Prior:
-    rows = read_amount("The prior's cov_rows", given.get("cov_rows", 0))
-    if "cov" in given and not rows:
-        raise ModelError(
-            "Give the prior's cov_rows too: how many rows its cov is worth."
-        )
+    rows = _rows_behind("cov", given)
     unit = matrix = np.eye(len(numbers.names))
     if "cov" in given:
         matrix = (

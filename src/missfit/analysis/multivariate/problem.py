@@ -112,6 +112,11 @@ class Problem:
         return Multinomial(levels, terms, self.request.ridge)
 
     @property
+    def cell_design(self) -> Array:
+        """Of the means, shape (q, cells); with no categories there is one cell."""
+        return np.ones((1, 1)) if self.means is None else self.means.design
+
+    @property
     def parameter_count(self) -> int:
         size = self.numbers.regression.size if self.numbers else 0
         return size + (self.df is None) + (self.table.rank if self.categories else 0)

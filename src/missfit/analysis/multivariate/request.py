@@ -183,15 +183,6 @@ class Rows:
             self, used=used, sampling=replace(self.sampling, weights=weights, rows=rows)
         )
 
-    def labels(self, names: Sequence[str]) -> pd.Index[Any]:
-        """The columns as the table itself calls them."""
-        table = self.sample.table
-        own = {str(x): x for x in table.native.columns} if table.is_labelled else {}
-        index: pd.Index[Any] = pd.Index(
-            [own.get(n, n) for n in names], tupleize_cols=False
-        )
-        return index
-
     def freedom(self, counts: Index | Array | float) -> Array:
         """Of t: the design's, or else `counts` unless a covariance was asked for."""
         design, shape = self.sampling.design, np.shape(counts)

@@ -6,7 +6,6 @@ import numpy as np
 
 from missfit.analysis.multivariate.problem import Problem
 from missfit.analysis.multivariate.views import Views
-from missfit.inference.multivariate.curvature import CHEAP_PARAMETERS
 from missfit.inference.multivariate.fitted import JointFit
 from missfit.likelihood.multivariate.location import LocationModel
 from missfit.likelihood.multivariate.multinomial import normalised
@@ -23,7 +22,7 @@ def views_of(problem: Problem, fitted: JointFit, notes: list[str]) -> Views:
     logs = normalised(fitted.theta[-table.count :])
     alive = table.alive(logs, least / model.weights.sum())
     if not _witnessed(problem)[alive].all():
-        if model.size < CHEAP_PARAMETERS and not fitted.is_too_large:
+        if fitted.is_cheap:
             # A cell can vanish with no margin doing so; its logarithm is then free.
             spreads = np.square(fitted.curvature.moves[-table.count :]).sum(axis=1)
             alive &= bool(table.extra) | (spreads < 1 / least)

@@ -46,7 +46,7 @@ def start_of(problem: Problem) -> Array | None:
         parts.append(normalised(table.maximise(table.start(None), shares, "em")[0]))
     if numbers is not None:
         size = len(numbers.names)
-        design = np.ones((1, 1)) if problem.means is None else problem.means.design
+        design = problem.cell_design
         means, deviations, rest = np.split(
             rest, np.cumsum([size * design.shape[1], size])
         )

@@ -190,7 +190,7 @@ class Views:
             names = [f"{y}~{term}" for y in responses for term in covariates.names]
         else:
             names = [f"mean({name})" for name in responses]
-        used = len(covariates.names) if covariates else numbers.regression.q
+        used = numbers.coefficient_count
         left = np.repeat(
             numbers.counts[: len(responses)] - used, len(names) // len(responses)
         )
@@ -207,11 +207,10 @@ class Views:
 
     def _for_few_rows(self, report: Report, counts: Array | Index, lost: int) -> Report:
         """With t and wider intervals, for the rows that the means and `lost` take."""
-        rows, covariates = self.problem.rows, self.numbers.covariates
+        rows = self.problem.rows
         if not rows.corrected:
             return report
-        used = len(covariates.names) if covariates else self.numbers.regression.q
-        left = np.maximum(counts - used - lost, 1)
+        left = np.maximum(counts - self.numbers.coefficient_count - lost, 1)
         stretch = np.sqrt(np.maximum(counts / left, 1))
         return replace(report, df=rows.freedom(left), stretch=stretch)
 

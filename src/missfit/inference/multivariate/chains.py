@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from missfit.display.progress import Progress
-from missfit.inference.multivariate.uncertainty import View, factor_of_draws, viewed
+from missfit.inference.multivariate.uncertainty import View, viewed
+from missfit.inference.resampling import factor_of_draws
 from missfit.likelihood.multivariate import JointModel, Prior
 from missfit.numerics.arrays import Array, Mask
 from missfit.numerics.parallel import parallel_map

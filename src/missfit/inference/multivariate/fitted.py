@@ -8,18 +8,21 @@ from functools import cached_property
 import numpy as np
 
 from missfit.errors import LimitError, MissfitError
-from missfit.inference.multivariate.curvature import MAX_PARAMETERS, Curvature
+from missfit.inference.multivariate.curvature import (
+    CHEAP_PARAMETERS,
+    MAX_PARAMETERS,
+    Curvature,
+)
 from missfit.inference.multivariate.driver import climb
 from missfit.inference.multivariate.search import Maximum
 from missfit.inference.multivariate.uncertainty import (
     Sampling,
     View,
-    factor_of_draws,
     factor_of_matrix,
     slopes,
     viewed,
 )
-from missfit.inference.resampling import NOT_CONVERGED, Replicates
+from missfit.inference.resampling import NOT_CONVERGED, Replicates, factor_of_draws
 from missfit.inference.survey import SurveyDesign, variance_of_sum
 from missfit.likelihood.multivariate import JointModel
 from missfit.numerics.arrays import Array, Mask
@@ -44,6 +47,11 @@ class JointFit:
         """For its information matrix."""
         size = self.model.size
         return size > MAX_PARAMETERS or size * len(self.theta) > _MOST_NUMBERS
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether `curvature` may be found unasked."""
+        return self.model.size < CHEAP_PARAMETERS and not self.is_too_large
 
     @property
     def is_examined(self) -> bool:

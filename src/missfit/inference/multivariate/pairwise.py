@@ -12,12 +12,11 @@ from missfit.inference.multivariate.curvature import MAX_PARAMETERS
 from missfit.inference.multivariate.uncertainty import (
     Sampling,
     View,
-    factor_of_draws,
     factor_of_matrix,
     slopes,
     viewed,
 )
-from missfit.inference.resampling import Replicates
+from missfit.inference.resampling import Replicates, factor_of_draws
 from missfit.inference.survey import variance_of_sum
 from missfit.likelihood.multivariate import slices
 from missfit.numerics.arrays import Array, Index

@@ -59,15 +59,6 @@ def slopes(view: View, theta: Array, moves: Array) -> Array:
     return np.concatenate([np.empty((0, len(view(theta)))), *parts]).T
 
 
-def factor_of_draws(draws: Array) -> Array:
-    """From (draws, Q), leaving out those that failed."""
-    draws = draws[~np.isnan(draws).all(axis=1)]
-    if len(draws) < 2:
-        return np.full((draws.shape[1], 1), np.nan)
-    centred = draws - draws[0]  # leaves a constant exactly zero
-    return np.asarray((centred - centred.mean(axis=0)).T / np.sqrt(len(draws) - 1))
-
-
 def factor_of_matrix(covariance: Array) -> Array:
     deviations = np.sqrt(np.maximum(covariance.diagonal(), 0))
     units = np.where(deviations > 0, deviations, 1)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from missfit.numerics.arrays import Array, Index, Mask
+from missfit.numerics.rules import log_sum_runs
 
 
 def distinct_rows(codes: Index, sizes: Sequence[int]) -> tuple[Index, Index]:
@@ -77,10 +78,8 @@ class Candidates:
 
     def posterior(self, logs: Array) -> tuple[Array, Array]:
         """From joint log densities: each candidate's chance, and each row's log sum."""
-        tops = np.maximum.reduceat(logs, self.starts[:-1])
-        scaled = np.exp(logs - tops[self.row])
-        sums = np.add.reduceat(scaled, self.starts[:-1])
-        return scaled / sums[self.row], tops + np.log(sums)
+        totals, chances = log_sum_runs(logs, self.starts[:-1])
+        return chances, totals
 
     def pick(self, chances: Array, rng: np.random.Generator) -> Index:
         """One candidate for each row, as a position in `cells`."""
