@@ -16,6 +16,7 @@ import pandas as pd
 
 from missfit.analysis.drawing import Drawing
 from missfit.analysis.drawn_gaps import DrawnGaps, with_competing_joined
+from missfit.analysis.given_values import GivenValues
 from missfit.data.reasons import NOT_APPLICABLE
 from missfit.data.table import Column, Table
 from missfit.display.text import listed
@@ -26,15 +27,14 @@ from missfit.model.bound import BoundModel, cut_names, slots_of
 from missfit.model.correlations import Correlations, correlated_among, redundant_pairs
 from missfit.model.derived import Composition, Gap, Indicator, parts_of, parts_or_whole
 from missfit.model.equation import Equation
-from missfit.model.expression import squeezed, suggestion
+from missfit.model.expression import squeezed
 from missfit.model.latent import normalised
-from missfit.model.parameters import spellings
 from missfit.model.sample import read_column
 from missfit.model.shares import PREFIX, as_log_odds, is_share
 from missfit.model.spec import Model, as_model, causal_order
 from missfit.model.structure import cell_factors
 from missfit.model.terms import Factors
-from missfit.numerics.arrays import Array
+from missfit.numerics.arrays import Array, Index
 from missfit.numerics.parallel import numerical_work
 from missfit.numerics.streams import stream
 
@@ -90,26 +90,50 @@ def simulate(
     rows = np.arange(int(count)) % table.rows
     written = specified.written(table.names)
     specified.check_family_names([equation.variable for equation in written])
+    values = GivenValues(specified, params)
+    written, columns, gaps = drawn_columns(
+        specified, written, values, table, rows, _generator(seed)
+    )
+    shown = (e.variable for e in written if not e.gap and e.origin != "latent")
+    modelled = [name for whole in shown for name in parts_or_whole(whole)]
+    given = [name for name in table.names if name not in modelled]
+    frame = pd.DataFrame(
+        {str(name): columns[name].to_pandas() for name in modelled}
+        | {name: table.series(name).array.take(rows) for name in given},
+        index=table.index
+        if design is not None and n is None
+        else pd.RangeIndex(len(rows)),
+    )
+    return table.like(gaps.applied(frame, [*modelled, *given]))
+
+
+def drawn_columns(
+    specified: Model,
+    written: Sequence[Equation],
+    values: GivenValues,
+    table: Table,
+    rows: Index,
+    rng: np.random.Generator,
+) -> tuple[list[Equation], dict[str, Column], DrawnGaps]:
+    """The equations with their levels, every variable without gaps, and the gaps."""
     for formula in (e.formula for e in written if e.formula.at_random):
         raise ModelError(
             f"{formula} does not say how to draw those gaps. Write its equation."
         )
     written = with_competing_joined(specified, written)
-    values, gaps = _Values(specified, params), DrawnGaps(specified, len(rows))
+    gaps = DrawnGaps(specified, len(rows))
     written = _with_cells(written, values)
     values.offer(normalised(specified, written, []).items())
     members = correlated_among(written, []) if specified.correlated else []
-    columns = _given_columns(written, table, rows)
-    factors, drawing = (
-        Factors(columns, None),
-        Drawing(values, len(rows), _generator(seed)),
-    )
+    columns = given_columns(written, table, rows)
+    factors, drawing = Factors(columns, None), Drawing(values, len(rows), rng)
     with numerical_work():
         for k in causal_order(written, specified):
             equation = written[k]
             for name in (n for n in equation.variables if isinstance(n, Indicator)):
                 columns[name] = Column(name, gaps.indicator(name))
             own, column = _declared(equation, values)
+            written[k] = replace(equation, family=own)
             named = {name: column.values for name, column in columns.items()}
             if set(specified.cells) <= set(columns):
                 drawing.marks = factors.cells(cell_factors(specified))
@@ -126,17 +150,7 @@ def simulate(
                 columns[label] = replace(column, name=label, values=part)
             gaps.record(equation, drawn)
     values.check_all_used()
-    shown = (e.variable for e in written if not e.gap and e.origin != "latent")
-    modelled = [name for whole in shown for name in parts_or_whole(whole)]
-    given = [name for name in table.names if name not in modelled]
-    frame = pd.DataFrame(
-        {str(name): columns[name].to_pandas() for name in modelled}
-        | {name: table.series(name).array.take(rows) for name in given},
-        index=table.index
-        if design is not None and n is None
-        else pd.RangeIndex(len(rows)),
-    )
-    return table.like(gaps.applied(frame, [*modelled, *given]))
+    return written, columns, gaps
 
 
 def simulate_fitted(
@@ -213,7 +227,7 @@ def _by_name(equation: Equation, drawn: Array) -> dict[str, Array]:
     return dict(zip(names, np.atleast_2d(drawn), strict=True))
 
 
-def _with_cells(written: Sequence[Equation], values: _Values) -> list[Equation]:
+def _with_cells(written: Sequence[Equation], values: GivenValues) -> list[Equation]:
     """With the levels that the cells' probabilities name, or else no equation."""
     own = [e for e in written if e.origin == "cell"]
     shares = {name: values[name] for name in values.names if own and is_share(name)}
@@ -258,58 +272,6 @@ def _cell_levels(
     }
 
 
-class _Values:
-    """The user's parameters, each of which must be asked for."""
-
-    def __init__(self, model: Model, params: Any) -> None:
-        try:
-            given = {
-                str(name): float(x) for name, x in dict(params).items()
-            } | model.fixed
-        except (TypeError, ValueError):
-            raise ModelError(
-                "params must map names to numbers, as in {'y~x': 0.5}."
-            ) from None
-        self.names, self._exact = list(given), given
-        self._given = {squeezed(name): x for name, x in given.items()}
-        self._used: dict[str, str] = {}
-        for group in ([squeezed(name) for name in own] for own in model.equal):
-            shared = {self._given[name] for name in group if name in self._given}
-            if len(shared) > 1:
-                raise ModelError(
-                    f"params gives {' and '.join(group)}, held equal, two values."
-                )
-            self._given |= {name: x for name in group for x in shared}
-
-    def __getitem__(self, name: str) -> float:
-        key = next((s for s in spellings(name) if s in self._given), None)
-        if key is None:
-            raise ModelError(f"params has no value for {name!r}. Add one.")
-        self._used[key] = name
-        return self._exact.get(name, self._given[key])
-
-    def __contains__(self, name: str) -> bool:
-        """A coefficient that the formula fixes is never the user's to give."""
-        return False
-
-    def offer(self, defaults: Iterable[tuple[str, float]]) -> None:
-        new = {
-            name: x
-            for name, x in defaults
-            if self._given.keys().isdisjoint(spellings(name))
-        }
-        self._exact = self._exact | new
-        self._given |= {squeezed(name): x for name, x in new.items()}
-
-    def check_all_used(self) -> None:
-        for name in self.names:
-            if squeezed(name) not in self._used:
-                raise ModelError(
-                    f"{name!r} in params is not a parameter of the model."
-                    + suggestion(name, self._used.values())
-                )
-
-
 @dataclass(frozen=True)
 class _Declared(Column):
     """A column that has all its categories, even those that no row drew."""
@@ -321,7 +283,7 @@ class _Declared(Column):
         return np.array(self.codes)
 
 
-def _declared(equation: Equation, values: _Values) -> tuple[Family, Column]:
+def _declared(equation: Equation, values: GivenValues) -> tuple[Family, Column]:
     """The family with levels, its own or from the parameters' names, and a column."""
     name, family = equation.variable, equation.family or Normal()
     if isinstance(family, Flexible):  # these cuts give the sample's own shape
@@ -368,7 +330,7 @@ def _declared(equation: Equation, values: _Values) -> tuple[Family, Column]:
     return replace(family, levels=tuple(levels), codes=codes), column
 
 
-def _given_columns(
+def given_columns(
     written: Sequence[Equation], table: Table, rows: Any
 ) -> dict[str, Column]:
     modelled = {n for e in written for n in (e.variable, *parts_of(e.variable))}
