@@ -4,21 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from missfit.analysis.model_file.names import split_at
 from missfit.errors import ModelError
 
 
 def split_names(text: str) -> list[str]:
-    """Split at each = outside brackets and backticks: `y~C(g, ref="a")=1` has two."""
-    parts, depth, quoted = [""], 0, False
-    for character in text:
-        quoted ^= character == "`"
-        if not quoted:
-            depth += (character in "([") - (character in ")]")
-        if character == "=" and depth <= 0 and not quoted:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return [part.strip() for part in parts]
+    return split_at("=", text)
 
 
 def mapping(option: str, values: Iterable[str], example: str) -> dict[str, str]:
@@ -95,15 +86,17 @@ def families(values: Sequence[str], first_formula: str) -> str | dict[str, str] 
     return mapping("--family", named, "y=poisson")
 
 
-def fixed_values(values: Iterable[str]) -> dict[str, float]:
+def numbers(
+    option: str, values: Iterable[str], example: str = '"y~x=0.5"'
+) -> dict[str, float]:
     result = {}
-    for name, text in mapping("--fixed", values, '"y~x=0.5"').items():
+    for name, text in mapping(option, values, example).items():
         try:
             result[name] = float(text)
         except ValueError:
             result[name] = math.nan
         if not math.isfinite(result[name]):
-            raise ModelError(f"--fixed sets {name!r} to {text!r}; give a number.")
+            raise ModelError(f"{option} sets {name!r} to {text!r}; give a number.")
     return result
 
 

@@ -5,13 +5,14 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from missfit.cli import assignments, options, output
-from missfit.cli.options import Estimation, Modelling, Sampling
+from missfit.cli.modelling import Modelling, state
+from missfit.cli.options import Estimation, Sampling
 from missfit.cli.source import Reading, load
 
 
 def compare(
     data: str,
-    formula: list[str],
+    formula: list[str] | None = None,
     /,
     *,
     methods: list[str] | None = None,
@@ -33,7 +34,8 @@ def compare(
     data
         A CSV, TSV or Parquet file, or example:NAME for a bundled data set.
     formula
-        The analysis, as in "y ~ x + z", then any further equations.
+        The analysis, as in "y ~ x + z", then any further equations. Or a model file,
+        as in model.toml.
     methods
         Some of complete,response,all,imputation,weighting. The default is all five.
     m
@@ -45,24 +47,22 @@ def compare(
     exponentiate
         Show odds ratios or rate ratios in the table and the plot.
     """
-    keywords = options.keywords(
-        formula,
-        modelling or Modelling(),
-        sampling or Sampling(),
-        estimation or Estimation(),
-    )
+    keywords = options.keywords(sampling or Sampling(), estimation or Estimation())
     if methods:
         keywords["methods"] = [
             name for text in methods for name in assignments.items(text)
         ]
     output.check_target(plot, data, output.PICTURES)
     table = load(data, reading or Reading())
-    reader_notes = table.attrs.pop("notes", [])
+    stated = state(formula, modelling, table.columns)
+    reader_notes = [*table.attrs.pop("notes", []), *stated.notes]
 
     from missfit.analysis.compare import compare as compare_methods
 
     with output.plain_warnings():
-        result = compare_methods(formula, table, m=m, **keywords)
+        result = compare_methods(
+            stated.equations, table, m=m, **stated.options, **keywords
+        )
     if plot:
         output.save_picture(lambda: result.plot(exponentiate=exponentiate), plot)
     if as_json:

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from missfit.cli import assignments, output
+from missfit.analysis.model_file.names import comma_names
+from missfit.cli import output
+from missfit.cli.modelling import Modelling, Stated, state
 from missfit.cli.source import Reading, load_with_kinds
 from missfit.cli.terminal import show
 from missfit.errors import ModelError
@@ -43,8 +45,10 @@ class Plotting:
 
 def describe(
     data: str,
+    formula: list[str] | None = None,
     /,
     *,
+    model: list[str] | None = None,
     columns: list[str] | None = None,
     reasons: list[str] | None = None,
     frequencies: str | None = None,
@@ -62,8 +66,12 @@ def describe(
     ----------
     data
         A CSV, TSV or Parquet file, or example:NAME for a bundled data set.
+    formula
+        Equations, or a model file, whose variables are described.
+    model
+        Another way to give the model file, or an equation. Repeatable.
     columns
-        A,B,C: the columns to describe. The default is all. Repeatable.
+        A,B,C: the columns to describe. The default is the model's, or all. Repeatable.
     reasons
         VARIABLE=COLUMN: where its reasons are, if not VARIABLE__reason. Repeatable.
     frequencies
@@ -80,21 +88,22 @@ def describe(
         raise ModelError("The options for a plot need a file; add --plot gaps.png.")
     output.check_target(plotting.plot, data, output.PICTURES)
     table, types = load_with_kinds(data, reading or Reading())
-    reader_notes = table.attrs.pop("notes", [])
+    modelling = Modelling(model=model or [], reasons=reasons or [])
+    stated = state(formula, modelling, table.columns, needed=False)
+    reader_notes = [*table.attrs.pop("notes", []), *stated.notes]
+    modelled, why = _variables(stated, list(table.columns))
 
     from missfit.analysis import sampling
     from missfit.analysis.describe.verb import describe as describe_table
 
     def names(texts: list[str] | None) -> list[str] | None:
-        """A column's own name may hold a comma."""
-        split = ([t] if t in table else assignments.items(t) for t in texts or ())
-        return [name for own in split for name in own] or None
+        return comma_names(texts or (), table.columns) or None
 
     with output.plain_warnings():
         result = describe_table(
             table,
-            names(columns),
-            reasons=assignments.mapping("--reasons", reasons or (), "y=why"),
+            names(columns) or modelled,
+            reasons=why,
             types=types,
             weights=None if frequencies is None else sampling.frequencies(frequencies),
         )
@@ -117,6 +126,27 @@ def describe(
         if test is not None:
             show(f"\n{test!r}")
     return 0
+
+
+def _variables(
+    stated: Stated, columns: list[str]
+) -> tuple[list[str] | None, dict[str, str]]:
+    """The columns of which the model's variables are made, and their reasons."""
+    from missfit.model.derived import Indicator, sources
+    from missfit.model.spec import Model
+
+    if not stated.equations:
+        return None, stated.options.get("reasons", {})
+    model = Model(stated.equations, **stated.options)
+    written = model.written(columns)
+    used = [name for e in written for name in (*e.variables, e.known) if name]
+    used += [e.gap.variable for e in written if e.gap]
+    used += [*model.auxiliary, *model.waves, *model.cells]
+    plain = (n.gap.variable if isinstance(n, Indicator) else n for n in used)
+    made_of = {name: sources(name) for name in plain if name not in model.latent}
+    return [column for own in made_of.values() for column in own], {
+        made_of.get(name, [name])[0]: why for name, why in model.reasons.items()
+    }
 
 
 def _record(result: "Description") -> dict[str, Any]:

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from missfit.cli import options, output
-from missfit.cli.options import Estimation, Modelling, Sampling
+from missfit.cli.modelling import Modelling, state
+from missfit.cli.options import Estimation, Sampling
 from missfit.cli.source import Reading, load
 from missfit.errors import ModelError
 
@@ -14,7 +15,7 @@ _TOP_ROWS = 20
 
 def fit(
     data: str,
-    formula: list[str],
+    formula: list[str] | None = None,
     /,
     *,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
@@ -37,7 +38,8 @@ def fit(
     data
         A CSV, TSV or Parquet file, or example:NAME for a bundled data set.
     formula
-        The analysis, as in "y ~ x + z", then any further equations.
+        The analysis, as in "y ~ x + z", then any further equations. Or a model file,
+        as in model.toml.
     as_json
         Print one JSON object in place of the summary.
     exponentiate
@@ -54,19 +56,15 @@ def fit(
             "--json gives coefficients and their standard errors, which "
             "--exponentiate does not apply to; leave one of them out."
         )
-    keywords = options.keywords(
-        formula,
-        modelling or Modelling(),
-        sampling or Sampling(),
-        estimation or Estimation(),
-    )
+    keywords = options.keywords(sampling or Sampling(), estimation or Estimation())
     table = load(data, reading or Reading())
-    reader_notes = table.attrs.pop("notes", [])
+    stated = state(formula, modelling, table.columns)
+    reader_notes = [*table.attrs.pop("notes", []), *stated.notes]
 
     from missfit.analysis.fit import fit as fit_model
 
     with output.plain_warnings():
-        result = fit_model(formula, table, **keywords)
+        result = fit_model(stated.equations, table, **stated.options, **keywords)
         asked: dict[str, Any] = {}
         # A fit that failed is still shown, with its own exit status.
         if test_mechanism and result._fitted.solution.converged:

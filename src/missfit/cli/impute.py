@@ -1,13 +1,15 @@
 """`missfit impute`."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from missfit.cli import assignments, options, output
-from missfit.cli.options import Modelling
+from missfit.analysis.model_file.names import comma_names
+from missfit.cli import assignments, output
+from missfit.cli.modelling import Modelling, state
 from missfit.cli.source import Reading, load_with_kinds
 from missfit.cli.terminal import complain
 from missfit.errors import ModelError
@@ -62,18 +64,16 @@ class Imputing:
     seed: int | None = None
     n_jobs: int | None = None
 
-    def keywords(self) -> dict[str, Any]:
-        predictors = assignments.lists(
+    def keywords(self, columns: Container[str]) -> dict[str, Any]:
+        predictors = assignments.mapping(
             "--predictors", _for_all(self.predictors), "y=x,z"
         )
         return vars(self) | {
             "method": assignments.mapping("--method", _for_all(self.method), "x=pmm"),
             "predictors": {
-                name: list(filter(None, own)) for name, own in predictors.items()
+                name: comma_names([own], columns) for name, own in predictors.items()
             },
-            "exclude": [
-                name for text in self.exclude for name in assignments.items(text)
-            ],
+            "exclude": comma_names(self.exclude, columns),
             "derived": assignments.mapping("--derived", self.derived, '"total=a + b"'),
             "applies": assignments.mapping(
                 "--applies", self.applies, '"cigs=smoker == 1"'
@@ -84,11 +84,11 @@ class Imputing:
 
 def impute(
     data: str,
+    formula: list[str] | None = None,
     /,
     *,
     out: str | None = None,
     m: Annotated[int | None, Parameter(name=["--m", "-m"])] = None,
-    model: list[str] | None = None,
     layout: Literal["mice", "stata"] = "mice",
     as_json: Annotated[bool, Parameter(name="--json")] = False,
     imputing: Imputing | None = None,
@@ -103,33 +103,33 @@ def impute(
     ----------
     data
         A CSV, TSV or Parquet file, or example:NAME for a bundled data set.
+    formula
+        The analysis that the draws must agree with, as in "y ~ x * z", then any further
+        equations. Or a model file, as in model.toml.
     out
         A .csv, .tsv or .parquet file for the data and the completed tables, stacked;
         or a .missfit file for mf.load. Without it, only the summary is printed.
     m
         The number of imputations. The default is the percentage of incomplete rows,
         from 20 to 100.
-    model
-        The analysis that the draws must agree with, as in "y ~ x * z". Repeat it for
-        further equations.
     layout
         Name the first two columns .imp and .id, for R's mice, or imp and id, for Stata.
     as_json
         Print one JSON object in place of the summary.
     """
-    keywords = (imputing or Imputing()).keywords()
-    modelled = options.model_keywords(model or [""], modelling or Modelling())
-    defaults = options.model_keywords([""], Modelling())
-    keywords |= {name: x for name, x in modelled.items() if x != defaults[name]}
     output.check_target(out, data, (".csv", ".tsv", ".parquet", _SAVED))
-    table, keywords["types"] = load_with_kinds(data, reading or Reading())
-    reader_notes = table.attrs.pop("notes", [])
+    table, types = load_with_kinds(data, reading or Reading())
+    stated = state(formula, modelling, table.columns, needed=False)
+    keywords = (imputing or Imputing()).keywords(table.columns) | stated.options
+    reader_notes = [*table.attrs.pop("notes", []), *stated.notes]
 
     from missfit.analysis.impute.verb import impute as impute_table
     from missfit.data.writers import write_table
 
     with output.plain_warnings():
-        result = impute_table(table, m=m, model=model, **keywords)
+        result = impute_table(
+            table, m=m, model=stated.equations or None, types=types, **keywords
+        )
     if out and Path(out).suffix.lower() == _SAVED:
         result.save(out)
     elif out and (guarded := write_table(result._long_parts(layout), out)):

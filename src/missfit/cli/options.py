@@ -1,65 +1,11 @@
 """The options of every command that fits a model, as the keywords of `fit`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from cyclopts import Parameter
 
-from missfit.cli import assignments
 from missfit.errors import ModelError
-
-
-@Parameter(name="*", group="The model")
-@dataclass(frozen=True)
-class Modelling:
-    """The model's keywords.
-
-    Parameters
-    ----------
-    family
-        NAME for the first equation, or RESPONSE=NAME. Repeatable. A beta or a
-        Dirichlet takes options, as in "beta(bounds=(0,100), boundary=squeeze)".
-    auxiliary
-        A column that helps predict what is missing. Repeatable.
-    covariates
-        How incomplete predictors without an equation are modelled.
-        The default is auto.
-    bounds
-        VARIABLE=LOWER,UPPER: where its missing values lie. Each end is a number, a
-        column, or empty. Repeatable.
-    reasons
-        VARIABLE=COLUMN: where its reasons are, if not VARIABLE__reason. Repeatable.
-    causes
-        Whether a variable's causes act in the order listed, the default, or compete.
-    waves
-        A,B,C: variables measured in turn, with monotone dropout.
-    correlated
-        Give the equations jointly normal errors, as in Heckman's model.
-    cells
-        A category in each of whose cells the coefficients differ. Repeatable.
-    per_cell
-        Another parameter that differs by cell, as in "cut(z)". Repeatable.
-    latent
-        The name of a normal variable that no row shows. Repeatable.
-    fixed
-        Hold a parameter at a value, as in "y~x=0.5". Repeatable.
-    equal
-        Tie parameters together, as in "y~x=y~z". Repeatable.
-    """
-
-    family: list[str] = field(default_factory=list)
-    auxiliary: list[str] = field(default_factory=list)
-    covariates: Literal["auto", "normal", "saturated"] = "auto"
-    bounds: list[str] = field(default_factory=list)
-    reasons: list[str] = field(default_factory=list)
-    causes: Literal["ordered", "competing"] = "ordered"
-    waves: list[str] = field(default_factory=list)
-    correlated: bool = False
-    cells: list[str] = field(default_factory=list)
-    per_cell: list[str] = field(default_factory=list)
-    latent: list[str] = field(default_factory=list)
-    fixed: list[str] = field(default_factory=list)
-    equal: list[str] = field(default_factory=list)
 
 
 @Parameter(name="*", group="The sample")
@@ -138,33 +84,7 @@ class Estimation:
         } or None
 
 
-def model_keywords(formulas: list[str], modelling: Modelling) -> dict[str, Any]:
-    def names(texts: list[str]) -> list[str]:
-        return [name for text in texts for name in assignments.items(text)]
-
-    return {
-        "family": assignments.families(modelling.family, formulas[0]),
-        "auxiliary": modelling.auxiliary,
-        "covariates": modelling.covariates,
-        "bounds": assignments.bounds(modelling.bounds),
-        "reasons": assignments.mapping("--reasons", modelling.reasons, "y=why"),
-        "causes": modelling.causes,
-        "waves": names(modelling.waves),
-        "correlated": modelling.correlated,
-        "cells": names(modelling.cells),
-        "per_cell": modelling.per_cell,
-        "latent": names(modelling.latent),
-        "fixed": assignments.fixed_values(modelling.fixed) or None,
-        "equal": assignments.equal_groups(modelling.equal),
-    }
-
-
-def keywords(
-    formulas: list[str],
-    modelling: Modelling,
-    sampling: Sampling,
-    estimation: Estimation,
-) -> dict[str, Any]:
+def keywords(sampling: Sampling, estimation: Estimation) -> dict[str, Any]:
     weights: object = sampling.weights
     if sampling.frequencies is not None:
         if weights is not None:
@@ -173,7 +93,6 @@ def keywords(
 
         weights = frequencies(sampling.frequencies)
     return {
-        **model_keywords(formulas, modelling),
         "cases": sampling.cases,
         "subset": sampling.subset,
         "weights": weights,

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from missfit.cli import assignments, options, output
-from missfit.cli.options import Estimation, Modelling, Sampling
+from missfit.cli.modelling import Modelling, state
+from missfit.cli.options import Estimation, Sampling
 from missfit.cli.source import Reading, load
 from missfit.cli.terminal import show
 from missfit.errors import ModelError, NotIdentifiedError
@@ -68,7 +69,7 @@ class Varying:
 
 def sensitivity(
     data: str,
-    formula: list[str],
+    formula: list[str] | None = None,
     /,
     *,
     term: str | None = None,
@@ -89,7 +90,8 @@ def sensitivity(
     data
         A CSV, TSV or Parquet file, or example:NAME for a bundled data set.
     formula
-        The analysis, any further equations, and then the incomplete variable.
+        The analysis, any further equations, and then the incomplete variable. A model
+        file can stand for the equations.
     term
         The coefficient, or a mean such as "mean(y)", to follow and to plot.
     plot
@@ -97,28 +99,29 @@ def sensitivity(
     as_json
         Print one JSON object in place of the summary.
     """
-    varying = varying or Varying()
-    equations = [text for text in formula if "~" in text]
-    variables = [*(text for text in formula if "~" not in text), *varying.variable]
-    if not equations or not variables:
+    from missfit.analysis.model_file.contents import is_model_file
+
+    varying, modelling = varying or Varying(), modelling or Modelling()
+    equations = [text for text in formula or () if "~" in text or is_model_file(text)]
+    variables = [text for text in formula or () if text not in equations]
+    variables += varying.variable
+    if not (equations or modelling.model) or not variables:
         raise ModelError(
             "Give a formula and the variable whose gaps may not be at random, as in "
             '"y ~ x" --variable y.'
         )
     output.check_target(plot, data, output.PICTURES)
     keywords = varying.keywords() | options.keywords(
-        equations,
-        modelling or Modelling(),
-        sampling or Sampling(),
-        estimation or Estimation(),
+        sampling or Sampling(), estimation or Estimation()
     )
     table = load(data, reading or Reading())
-    reader_notes = table.attrs.pop("notes", [])
+    stated = state(equations, modelling, table.columns)
+    reader_notes = [*table.attrs.pop("notes", []), *stated.notes]
 
     from missfit.analysis.sensitivity.verb import sensitivity as vary
 
     with output.plain_warnings():
-        result = vary(equations, table, variables, **keywords)
+        result = vary(stated.equations, table, variables, **stated.options, **keywords)
     if plot is not None:
         output.save_picture(lambda: result.plot(term), plot)
     if as_json:

@@ -16,6 +16,7 @@ _LEVELS = ("levels", "codes")
 _BOUNDED = ("link", "bounds", "boundary", "resolution", "original")
 # Written only when set, since most models have no use for them.
 _OPTIONAL = ("resolution", "original", "masses")
+_LEARNT = ("codes", "original")
 # The names in this table are part of the file format.
 _FAMILIES: dict[str, tuple[type[Family], tuple[str, ...]]] = {
     "normal": (families.Normal, ("weights",)),
@@ -51,12 +52,21 @@ def family_record(family: Family) -> dict[str, Any]:
 
 
 def family_from(record: dict[str, Any]) -> Family:
-    kind, options = _FAMILIES[record["name"]]
-    given = {option: record[option] for option in options if option in record}
-    given = {k: tuple(x) if isinstance(x, list) else x for k, x in given.items()}
+    given = family_options(record["name"], record)
     if "map" in record:
         given["learnt"] = map_from(record["map"])
-    return kind(**given)
+    return _FAMILIES[record["name"]][0](**given)
+
+
+def family_options(name: str, record: dict[str, Any]) -> dict[str, Any]:
+    """Those in the record, as the family's class takes them."""
+    given = {key: record[key] for key in _FAMILIES[name][1] if key in record}
+    return {k: tuple(x) if isinstance(x, list) else x for k, x in given.items()}
+
+
+def stated_options(name: str) -> list[str]:
+    """The options of a family that a user may set."""
+    return [option for option in _FAMILIES[name][1] if option not in _LEARNT]
 
 
 def map_record(shape: ScoreMap) -> dict[str, list[float]]:
