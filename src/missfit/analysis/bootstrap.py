@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -13,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from missfit.analysis.job import read_table, read_workers
+from missfit.analysis.repeated import has_converged, numbers_of, seed_for, with_seed
 from missfit.analysis.sampling import read_design
-from missfit.analysis.simulate import read_seed
 from missfit.data.table import Table
 from missfit.errors import ConvergenceWarning, ModelError
 from missfit.imputation.repetition import Repetition
@@ -42,7 +41,7 @@ class Bootstrap(Estimates):
         estimates = _numbers(original)
         covariance = covariance_of(found.values)
         failure = found.failure
-        if not _has_converged(original):
+        if not has_converged(original):
             failure = "The analysis of the data itself did not converge."
         super().__init__(
             list(estimates.index),
@@ -112,13 +111,13 @@ def bootstrap(
             "mf.bootstrap(lambda d: mf.fit('y ~ x', d), data, 500)."
         )
     count = Control(replicates=replicates).replicates
-    table, seed, n_jobs = read_table(data), read_seed(seed), read_workers(n_jobs)
+    table, seed, n_jobs = read_table(data), seed_for(seed), read_workers(n_jobs)
     data = pd.DataFrame(dict(data)) if isinstance(data, Mapping) else data
     everyone = np.ones(table.rows, dtype=bool)
     design = read_design(table, cluster, strata, everyone, everyone)
     named = cluster[0] if isinstance(cluster, list) and len(cluster) == 1 else cluster
     label = str(named) if isinstance(named, str | int) else None
-    analyse = _with_seed(function)
+    analyse = with_seed(function)
 
     own = data.copy() if isinstance(data, pd.DataFrame) else _taken(data, design.rows)
     stream = np.random.default_rng(seed)
@@ -153,18 +152,6 @@ def bootstrap(
     return result
 
 
-def _with_seed(
-    function: Callable[..., Any],
-) -> Callable[[Any, np.random.Generator], Any]:
-    try:
-        seed = inspect.signature(function).parameters.get("seed")
-    except ValueError:  # some built-in functions have no signature
-        seed = None
-    if seed is None or seed.default is not seed.empty:
-        return lambda data, _: function(data)
-    return lambda data, rng: function(data, seed=int(rng.integers(2**32)))
-
-
 def _taken(data: Any, rows: Index) -> Any:
     if isinstance(data, pd.DataFrame):
         return data.take(rows).reset_index(drop=True)
@@ -182,38 +169,14 @@ def _renumbered(data: Any, table: Table, name: str, draws: Index) -> Any:
     return frame.with_columns(column).to_native()
 
 
-def _has_converged(result: Any) -> bool:
-    return isinstance(result, pd.Series) or bool(getattr(result, "converged", True))
-
-
 def _numbers(result: Any) -> pd.Series[float]:
-    given = (
-        result if isinstance(result, pd.Series) else getattr(result, "params", result)
-    )
-    keyed = isinstance(given, Mapping | pd.Series)
-    try:
-        values = np.array([x for _, x in given.items()] if keyed else given, float)
-    except (TypeError, ValueError):
-        values = np.empty(0)
-    if given is None or not values.size or values.ndim > 1:
-        raise ModelError(
-            f"The function gave a {type(result).__name__}. It must give a number, a "
-            "flat array, Series or mapping of numbers, or a result that has params."
-        )
-    names = (
-        ["value"] if values.ndim == 0 else [f"value[{k}]" for k in range(len(values))]
-    )
-    names = [str(name) for name, _ in given.items()] if keyed else names
-    if len(set(names)) < len(names):
-        raise ModelError(
-            "The function gave two values one name. Name each its own way."
-        )
-    return pd.Series(values.reshape(-1), names, dtype=float)
+    names, values = numbers_of(result)
+    return pd.Series(values, names, dtype=float)
 
 
 def _matched(result: Any, estimates: pd.Series[float]) -> Array | str:
     """A replicate's values in the order of the `estimates`, or why they will not do."""
-    if not _has_converged(result):
+    if not has_converged(result):
         return NOT_CONVERGED
     own = _numbers(result)
     # A lost level may have been the reference, and then no term means what it did.

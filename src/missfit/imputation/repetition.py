@@ -1,4 +1,4 @@
-"""What a bootstrap's analysis of the data passes on to the fills of its resamples."""
+"""What a bootstrap or a study passes on to the fills inside the user's function."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Repetition:
-    """One call of the user's function. `key` is None for that on the data."""
+    """One call of the user's function. `key` is None unless it is on a resample."""
 
     rng: np.random.Generator
     key: int | None = None

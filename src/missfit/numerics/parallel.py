@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
@@ -15,17 +15,28 @@ Result = TypeVar("Result")
 
 
 def parallel_map(
-    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
-) -> Iterable[Result]:
-    """Results in the order of `items`, so that sums do not depend on `n_jobs`."""
-    if n_jobs in (None, 1) or len(items) < 2:
-        return map(function, items)
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    n_jobs: int | None,
+    processes: bool = False,
+) -> Generator[Result, None, None]:
+    """Results in the order of `items`, so that sums do not depend on `n_jobs`.
+
+    Threads suit work on large arrays, and `processes` work that is mostly Python.
+    Closing the generator stops the workers.
+    """
+    if n_jobs is None or n_jobs == 1 or len(items) < 2:
+        return (function(item) for item in items)
+    if processes:
+        from missfit.numerics.processes import in_processes
+
+        return in_processes(function, items, n_jobs)
     from joblib import Parallel, delayed
 
     # Threads do not inherit NumPy's error state.
     quiet = delayed(np.errstate(all="ignore")(function))
     pool = Parallel(n_jobs, prefer="threads", return_as="generator")
-    results: Iterable[Result] = pool(quiet(item) for item in items)
+    results: Generator[Result, None, None] = pool(quiet(item) for item in items)
     return results
 
 
