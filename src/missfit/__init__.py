@@ -16,6 +16,7 @@ from missfit.errors import (
 
 if TYPE_CHECKING:
     from missfit import datasets, families, multivariate
+    from missfit.analysis.ampute.verb import ampute
     from missfit.analysis.bootstrap import bootstrap
     from missfit.analysis.compare import Comparison, compare
     from missfit.analysis.describe.result import Description
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
     from missfit.analysis.mechanism_test import MechanismTest
     from missfit.analysis.mechanisms import Mechanisms, mechanisms
     from missfit.analysis.mixture.verb import PatternMixture, pattern_mixture
+    from missfit.analysis.model_file.verb import read_model
+    from missfit.analysis.planning.forms import split_form, two_phase
+    from missfit.analysis.planning.result import Plan
+    from missfit.analysis.planning.verb import plan
     from missfit.analysis.pooled.verb import pool, pool_tests
     from missfit.analysis.result import Fit
     from missfit.analysis.sampling import frequencies
@@ -35,6 +40,8 @@ if TYPE_CHECKING:
     from missfit.analysis.sensitivity.result import Sensitivity
     from missfit.analysis.sensitivity.verb import sensitivity
     from missfit.analysis.simulate import simulate
+    from missfit.analysis.study.result import Study
+    from missfit.analysis.study.verb import study
     from missfit.analysis.weighting.result import Weights
     from missfit.analysis.weighting.verb import weights
     from missfit.data.codes import decode
@@ -64,9 +71,12 @@ __all__ = [
     "ModelError",
     "NotIdentifiedError",
     "PatternMixture",
+    "Plan",
     "Pooled",
     "Sensitivity",
+    "Study",
     "Weights",
+    "ampute",
     "bootstrap",
     "compare",
     "datasets",
@@ -83,11 +93,16 @@ __all__ = [
     "mechanisms",
     "multivariate",
     "pattern_mixture",
+    "plan",
     "pool",
     "pool_tests",
     "read",
+    "read_model",
     "sensitivity",
     "simulate",
+    "split_form",
+    "study",
+    "two_phase",
     "weights",
 ]
 
@@ -104,9 +119,12 @@ _HOMES = {
     "Mechanisms": "analysis.mechanisms",
     "Model": "model.spec",
     "PatternMixture": "analysis.mixture.verb",
+    "Plan": "analysis.planning.result",
     "Pooled": "inference.pooling",
     "Sensitivity": "analysis.sensitivity.result",
+    "Study": "analysis.study.result",
     "Weights": "analysis.weighting.result",
+    "ampute": "analysis.ampute.verb",
     "bootstrap": "analysis.bootstrap",
     "compare": "analysis.compare",
     "decode": "data.codes",
@@ -120,11 +138,16 @@ _HOMES = {
     "load": "analysis.saving.verb",
     "mechanisms": "analysis.mechanisms",
     "pattern_mixture": "analysis.mixture.verb",
+    "plan": "analysis.planning.verb",
     "pool": "analysis.pooled.verb",
     "pool_tests": "analysis.pooled.verb",
     "read": "data.readers",
+    "read_model": "analysis.model_file.verb",
     "sensitivity": "analysis.sensitivity.verb",
     "simulate": "analysis.simulate",
+    "split_form": "analysis.planning.forms",
+    "study": "analysis.study.verb",
+    "two_phase": "analysis.planning.forms",
     "weights": "analysis.weighting.verb",
 }
 

@@ -10,7 +10,7 @@ import numpy as np
 from missfit.errors import ModelError
 from missfit.families import Family
 from missfit.families.correlated import with_error
-from missfit.model.bound import Slot, cut_names
+from missfit.model.bound import BoundModel, Slot, cut_names
 from missfit.model.correlations import Correlations
 from missfit.model.equation import Equation
 from missfit.model.terms import Feature, evaluate
@@ -30,6 +30,16 @@ class Drawing:
         self._params, self._size, self._rng = params, size, rng
         self.marks: Mapping[str, Feature] = {}
         self._errors: dict[str, Array] = {}
+
+    @staticmethod
+    def of_fit(
+        model: BoundModel, params: Params, size: int, rng: np.random.Generator
+    ) -> Drawing:
+        drawing = Drawing(params, size, rng)
+        if cells := model.cells:
+            marks = (model.features.items[k] for k in cells.features)
+            drawing.marks = dict(zip(cells.labels, marks, strict=True))
+        return drawing
 
     def correlate(self, correlations: Correlations, named: Mapping[str, Array]) -> None:
         """Draw the errors of the correlated equations, unless that is done."""

@@ -48,26 +48,47 @@ class DrawnGaps:
 
     def applied(self, frame: pd.DataFrame, variables: Sequence[str]) -> pd.DataFrame:
         """With the gaps made, and a column of reasons where causes are named."""
-        watched = [*(gap.variable for gap in self._struck), *self._model.waves]
-        for variable in dict.fromkeys(watched if self._struck else ()):
+        for name, rows in self.lacking(variables).items():
+            frame[str(name)] = frame[str(name)].mask(rows)
+        for variable in self._watched:
             rows, causes = self._removed(variable)
-            names = [str(n) for n in variables if sources(n) == sources(variable)]
-            for name in names:
-                frame[name] = frame[name].mask(rows)
-            if not names:
+            if sources(variable) not in map(sources, variables):
                 frame[str(Gap.of(variable))] = 1.0 * rows
             if causes:
                 labels = np.full(self._size, None)
                 for label, own in causes.items():
                     labels[own] = label
                 frame[self._model.reason_column(variable)] = labels
+        return frame
+
+    def lacking(self, variables: Sequence[str]) -> dict[str, Mask]:
+        """The rows that lack each of these variables, if any cause can remove it."""
+        removed = {sources(v): self._removed(v)[0] for v in self._watched}
+        found = {n: removed[sources(n)] for n in variables if sources(n) in removed}
         for *others, rest in filter(
             None, (parts_of(f.variable) for f in self._model.formulas)
         ):
             # A reference with no equation for its gaps is what the others leave over.
-            if not self._model.gaps_of(rest):
-                frame[rest] = frame[rest].mask(frame[others].isna().any(axis=1))
-        return frame
+            own = [found[name] for name in others if name in found]
+            if own and not self._model.gaps_of(rest):
+                found[rest] = np.logical_or.reduce(own)
+        return found
+
+    def at_risk(self, gap: Gap) -> Mask:
+        """The rows that no earlier wave or cause has removed."""
+        rows = np.ones(self._size, dtype=bool)
+        for name in self._model.deciding(gap.variable):
+            for earlier in self._model.gaps_of(name):
+                if earlier == gap:
+                    return rows
+                if earlier in self._struck:
+                    rows &= ~self._struck[earlier]
+        return rows
+
+    @property
+    def _watched(self) -> list[str]:
+        watched = [*(gap.variable for gap in self._struck), *self._model.waves]
+        return list(dict.fromkeys(watched if self._struck else ()))
 
     def _removed(self, variable: str) -> tuple[Mask, dict[str, Mask]]:
         """The rows that lack the variable, and those that left by each named cause."""

@@ -168,10 +168,7 @@ def simulate_fitted(
     rows = np.arange(len(index))
     rows = rows if model.counts is None else np.repeat(rows, model.counts.astype(int))
     named, gaps = model.named(model.values[:, rows]), DrawnGaps(specified, len(rows))
-    drawing = Drawing(params, len(rows), rng)
-    if cells := model.cells:
-        marks = (model.features.items[k] for k in cells.features)
-        drawing.marks = dict(zip(cells.labels, marks, strict=True))
+    drawing = Drawing.of_fit(model, params, len(rows), rng)
     for k in model.order:
         e = model.equations[k]
         for name in e.source.variables:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -137,6 +138,22 @@ def curve_plot(
             text.set_parse_math(False)
     else:
         ax.set_title(printable(titles[0][0].upper() + titles[0][1:]), parse_math=False)
+    return labelled(ax, x_label, y_label)
+
+
+def lines_plot(
+    grid: Array,
+    lines: Mapping[str, Array],
+    x_label: str,
+    y_label: str,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each has its own dashes, since two may lie on one another."""
+    ax = ax or _new_axes(7, 4.5)
+    styles = zip(CURVES, itertools.cycle([":", "--", "-", "-."]), strict=False)
+    for (label, line), (colour, dashes) in zip(lines.items(), styles, strict=False):
+        ax.plot(grid, line, color=colour, linestyle=dashes, label=label)
+    ax.legend(frameon=False)
     return labelled(ax, x_label, y_label)
 
 

@@ -45,6 +45,8 @@ _FEW_ROWS = 5_000
 
 
 class Binder:
+    """`declared` families have their levels and shapes, and learn none from rows."""
+
     def __init__(
         self,
         model: Model,
@@ -52,6 +54,7 @@ class Binder:
         equations: Sequence[Equation],
         exact: Sample,
         notes: list[str],
+        declared: bool = False,
     ) -> None:
         self._model, self._fixed, self._equations = model, fixed, equations
         members = correlated_among(equations, notes) if model.correlated else []
@@ -82,7 +85,9 @@ class Binder:
 
         predictors = {name for e in equations for name in e.predictors}
         self._families = [
-            checks.bind_family(
+            e.family
+            if declared and e.family
+            else checks.bind_family(
                 e, sample, exact.columns[e.variable], e.variable in predictors
             )
             for e in equations

@@ -176,6 +176,17 @@ def _blank(
     return blank
 
 
+def needed_by(model: Model, written: Sequence[Equation], cases: str) -> list[str]:
+    """The variables that a row must show to be among `cases`."""
+    joint, analysis = model.correlated or bool(model.latent), written[0]
+    names = [] if analysis.gap or cases == "all" else [analysis.variable]
+    if cases == "complete":
+        names += [*analysis.predictors, *parts_of(analysis.variable)]
+        for e in (e for e in written if joint and e.origin == "written" and not e.gap):
+            names += [e.variable, *parts_of(e.variable), *e.predictors]
+    return [name for name in dict.fromkeys(names) if name not in model.latent]
+
+
 def restricted(
     model: Model,
     written: Sequence[Equation],
@@ -184,14 +195,8 @@ def restricted(
     notes: list[str],
 ) -> Sample:
     """The rows that `cases` asks for. A censored response counts as seen."""
-    joint = model.correlated or bool(model.latent)
     analysis, columns = written[0], sample.columns
-    names = [] if analysis.gap else [analysis.variable]
-    if cases == "complete":
-        names += [*analysis.predictors, *parts_of(analysis.variable)]
-        for e in (e for e in written if joint and e.origin == "written" and not e.gap):
-            names += [e.variable, *parts_of(e.variable), *e.predictors]
-        names = [name for name in dict.fromkeys(names) if name not in sample.latent]
+    names = needed_by(model, written, cases)
     for gap in (e.gap for e in written if e.gap and not e.formula.at_random):
         if set(sources(gap.variable)) & {s for name in names for s in sources(name)}:
             raise ModelError(

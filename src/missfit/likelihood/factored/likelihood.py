@@ -233,13 +233,18 @@ def _has_curves(model: BoundModel) -> bool:
 
 
 def _merged(rows: Completions) -> tuple[Array, Array, Index]:
-    """The distinct rows, their weights and each row's place, if merging would pay."""
+    """As `distinct_rows`, if merging would pay."""
     count = len(rows.weights)
     sample = rows.values[:, :: max(1, count // 500)]
     sums = np.sqrt(np.arange(len(sample)) + 2) @ np.nan_to_num(sample, nan=np.pi)
     if len(np.unique(sums)) > 0.8 * len(sums):
         return rows.values, rows.weights, np.arange(count)
-    codes = np.zeros(count, dtype=np.intp)
+    return distinct_rows(rows)
+
+
+def distinct_rows(rows: Completions) -> tuple[Array, Array, Index]:
+    """Their values and summed weights, and each row's place among them."""
+    codes = np.zeros(len(rows.weights), dtype=np.intp)
     for row in rows.values:
         own = np.unique(row, return_inverse=True)[1]
         codes = np.unique(codes * (own.max() + 1) + own, return_inverse=True)[1]

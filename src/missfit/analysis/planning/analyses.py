@@ -1,0 +1,139 @@
+"""The analyses that a plan compares: their rows, their parameters, and their flaws."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from missfit.analysis.planning.truth import Truth
+from missfit.display.text import listed
+from missfit.errors import NotIdentifiedError
+from missfit.model.checks import never_together
+from missfit.model.parameters import Parameters
+from missfit.model.rows import needed_by
+from missfit.numerics.arrays import Array, Mask
+
+AT_RANDOM = "at_random"
+DESCRIPTIONS = {
+    "complete": "rows with no gap",
+    "response": "rows whose response is seen",
+    "all": "every row",
+    AT_RANDOM: "every row, without the missingness equations",
+}
+_NOTHING = 1e-13  # of the most information on any one parameter
+_SINGULAR = 1e-11
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """With `selection`, it fits the missingness equations too."""
+
+    truth: Truth
+    name: str
+    selection: bool = False
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """With those of the mechanism held, unless they are fitted."""
+        parameters, own = self.truth.bound.parameters, of_mechanism(self.truth)
+        if self.selection or not own.any():
+            return parameters
+        groups = (
+            [name for name in group if not own[parameters.position(name)]]
+            for group in parameters.equal
+        )
+        untied = replace(parameters, equal=[g for g in groups if len(g) > 1])
+        return untied.freeing(~own, self.truth.theta)
+
+    @cached_property
+    def basis(self) -> Array:
+        return self.parameters.space.directions()
+
+    def uses(self, values: Array) -> Mask:
+        """Which of these rows (variables, N) it keeps. A censored response is seen."""
+        bound = self.truth.bound
+        written = [e.source for e in bound.equations]
+        cases = "all" if self.name == AT_RANDOM else self.name
+        needed = needed_by(self.truth.specified, written, cases)
+        shown, response = ~np.isnan(values), bound.equations[0].response
+        shown[response] |= bound.bounded(values)[response]
+        return np.asarray(shown[[bound.position[n] for n in needed]].all(axis=0))
+
+    def check_pairs(self, seen: Mask, counts: Array) -> None:
+        """As a fit does, for patterns (variables, G) with these numbers of rows."""
+        bound, parameters = self.truth.bound, self.parameters
+        if not counts.any():
+            raise NotIdentifiedError("The design has no such rows. Add some.")
+        together = (seen * counts) @ seen.T
+        for e in (e for e in bound.equations if not e.source.gap):
+            for k in (k for k in e.parents.tolist() if k not in bound.latent):
+                free = ~parameters.held[bound.coefficients_on(e, [k])]
+                if free.any() and not together[e.response, k]:
+                    raise never_together(
+                        {
+                            bound.columns[j].name: round(together[j, j])
+                            for j in (e.response, k)
+                        }
+                    )
+
+    def inverse(self, information: Array) -> Array:
+        """Within the free directions; an error if some are not identified."""
+        basis = self.basis
+        within = basis.T @ information @ basis
+        diagonal = np.diag(within)
+        scale = np.sqrt(np.maximum(diagonal, 0))
+        scale[diagonal <= _NOTHING * diagonal.max()] = np.inf
+        sizes, vectors = np.linalg.eigh(within / np.outer(scale, scale))
+        if sizes[0] < _SINGULAR:
+            scale[np.isinf(scale)] = 1
+            flat = vectors[:, sizes < _SINGULAR] / scale[:, None]
+            raise self._undetermined(basis @ np.linalg.qr(flat)[0])
+        root = basis @ (vectors / scale[:, None] / np.sqrt(sizes))
+        return np.asarray(root @ root.T)
+
+    def _undetermined(self, flat: Array) -> NotIdentifiedError:
+        parameters = self.parameters
+        moves = np.linalg.norm(parameters.matrix @ flat, axis=1)
+        moved = moves > 1e-4 * np.linalg.norm(parameters.matrix, axis=1)
+        names = itertools.compress(parameters.names, moved)
+        return NotIdentifiedError(
+            f"The design cannot determine {listed(names)}, however many rows it has. "
+            "Add a pattern that shows those variables together, drop a term, or list "
+            "a parameter in known=."
+        )
+
+
+def of_mechanism(truth: Truth) -> Mask:
+    """The parameters of the missingness equations, and their correlations."""
+    bound, own = truth.bound, np.zeros(len(truth.theta), dtype=bool)
+    for e in bound.equations:
+        own[e.span] = bool(e.source.gap)
+    if correlations := bound.correlations:
+        for pair, place in zip(correlations.pairs, correlations.places, strict=True):
+            own[place] = any(bound.correlated[k].source.gap for k in pair)
+    return own
+
+
+def is_ignorable(truth: Truth, values: Array) -> bool:
+    """Whether, in these rows, the missingness equations can be left out at no cost."""
+    bound, own = truth.bound, of_mechanism(truth)
+    parameters, seen = bound.parameters, ~np.isnan(values)
+    hazards = [e for e in bound.equations if e.source.gap and seen[e.response].any()]
+    natural = parameters.natural(truth.theta)[0]
+    live = ~parameters.held | (np.abs(natural) > 1e-12)
+    if not hazards:
+        return True
+    if (own & live & parameters.is_correlation).any():
+        return False
+    tied = ([parameters.position(name) for name in group] for group in parameters.equal)
+    if any(own[group].any() and not own[group].all() for group in tied):
+        return False
+    return not any(
+        (seen[e.response] & ~seen[k]).any()
+        and live[bound.coefficients_on(e, [k])].any()
+        for e in hazards
+        for k in e.parents.tolist()
+    )
