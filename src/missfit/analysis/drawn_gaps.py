@@ -36,7 +36,7 @@ class DrawnGaps:
         )
 
     def indicator(self, name: Indicator) -> Array:
-        rows, causes = self._removed(name.gap.variable)
+        rows, causes = self.removed(name.gap.variable)
         if name.gap.cause is not None:
             own = (
                 own
@@ -51,7 +51,7 @@ class DrawnGaps:
         for name, rows in self.lacking(variables).items():
             frame[str(name)] = frame[str(name)].mask(rows)
         for variable in self._watched:
-            rows, causes = self._removed(variable)
+            rows, causes = self.removed(variable)
             if sources(variable) not in map(sources, variables):
                 frame[str(Gap.of(variable))] = 1.0 * rows
             if causes:
@@ -63,7 +63,7 @@ class DrawnGaps:
 
     def lacking(self, variables: Sequence[str]) -> dict[str, Mask]:
         """The rows that lack each of these variables, if any cause can remove it."""
-        removed = {sources(v): self._removed(v)[0] for v in self._watched}
+        removed = {sources(v): self.removed(v)[0] for v in self._watched}
         found = {n: removed[sources(n)] for n in variables if sources(n) in removed}
         for *others, rest in filter(
             None, (parts_of(f.variable) for f in self._model.formulas)
@@ -90,7 +90,7 @@ class DrawnGaps:
         watched = [*(gap.variable for gap in self._struck), *self._model.waves]
         return list(dict.fromkeys(watched if self._struck else ()))
 
-    def _removed(self, variable: str) -> tuple[Mask, dict[str, Mask]]:
+    def removed(self, variable: str) -> tuple[Mask, dict[str, Mask]]:
         """The rows that lack the variable, and those that left by each named cause."""
         gone = np.zeros(self._size, dtype=bool)
         causes: dict[str, Mask] = {}

@@ -72,7 +72,7 @@ class Mechanism:
         gaps: Marks = {}
         reasons: dict[str, Marks] = {}
         for variable in self._targets:
-            rows, causes = self._gaps._removed(variable)
+            rows, causes = self._gaps.removed(variable)
             seen = self._seen(variable)
             gaps |= dict.fromkeys(self._stored_in(variable), rows & seen)
             for label, own in causes.items():
