@@ -24,12 +24,15 @@ class Params(Protocol):
 
 
 class Drawing:
-    """`marks` has each cell's indicator, once the cells can be told."""
+    """`marks` has each cell's indicator, once the cells can be told.
+
+    `errors` has the standard normal errors of correlated equations, by variable.
+    """
 
     def __init__(self, params: Params, size: int, rng: np.random.Generator) -> None:
         self._params, self._size, self._rng = params, size, rng
         self.marks: Mapping[str, Feature] = {}
-        self._errors: dict[str, Array] = {}
+        self.errors: dict[str, Array] = {}
 
     @staticmethod
     def of_fit(
@@ -43,7 +46,7 @@ class Drawing:
 
     def correlate(self, correlations: Correlations, named: Mapping[str, Array]) -> None:
         """Draw the errors of the correlated equations, unless that is done."""
-        if self._errors:
+        if self.errors:
             return
         given = np.array([self._params[name] for name in correlations.names])
         theta = np.concatenate([np.zeros(correlations.start), np.arctanh(given)])
@@ -57,7 +60,7 @@ class Drawing:
         cells = self._cells(named) if len(roots) > 1 else np.zeros(self._size)
         for k, root in enumerate(roots):
             errors[:, cells == k] = root @ errors[:, cells == k]
-        self._errors = dict(zip(correlations.labels, errors, strict=True))
+        self.errors = dict(zip(correlations.labels, errors, strict=True))
 
     def draw(
         self,
@@ -77,8 +80,8 @@ class Drawing:
         cuts = cuts[self._cells(named)].T if cells else cuts[0]
         known = named[equation.known] if equation.known else None
         try:
-            if equation.variable in self._errors:
-                drawn = with_error(family, eta, cuts, self._errors[equation.variable])
+            if equation.variable in self.errors:
+                drawn = with_error(family, eta, cuts, self.errors[equation.variable])
             else:
                 trials = None if known is None else np.nan_to_num(known)
                 drawn = family.draw(eta, cuts, trials, self._rng)

@@ -28,10 +28,11 @@ class Quantiles:
         return np.array([next(self._scores) for _ in range(size[0])])
 
     def random(self, size: Any) -> Array:
-        return np.clip(special.ndtr(self.standard_normal(size)), _EDGE, 1 - _EDGE)
+        uniforms: Array = special.ndtr(self.standard_normal(size))
+        return np.clip(uniforms, _EDGE, 1 - _EDGE)
 
     def normal(self, mean: Array, deviation: Array) -> Array:
-        return np.asarray(mean + deviation * next(self._scores))
+        return mean + deviation * next(self._scores)
 
     def exponential(self, size: Any) -> Array:
         return np.asarray(-special.log_ndtr(-self.standard_normal(size)))

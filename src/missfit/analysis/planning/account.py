@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -95,7 +95,7 @@ def summary(plan: Plan, term: Term, power: float, alpha: float) -> Summary:
             [plan.sample_size(n, power, alpha) for n in names]
         ),
     }
-    formats = number, number, _share, _rows
+    formats: list[Callable[[float], str]] = [number, number, _share, _rows]
     columns = {
         "": [name * (k == 0) for name in names for k in range(len(analyses))],
         "Value": [

@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from missfit.analysis.planning.limits import Limits, gaussian_limits, general_limits
-from missfit.analysis.planning.population import Population, TooLarge
+from missfit.analysis.planning.population import Population
+from missfit.analysis.planning.walk import TooLarge
 from missfit.errors import LimitError, ModelError
 from missfit.inference.expected import is_gaussian
 from missfit.likelihood import Completions

@@ -15,6 +15,7 @@ from missfit.analysis.planning.forms import Pattern, SplitForm, TwoPhase, read_p
 from missfit.analysis.result import Fit
 from missfit.errors import ModelError
 from missfit.model.expression import squeezed, suggestion
+from missfit.model.parameters import spellings
 from missfit.model.rowless import RowlessModel
 from missfit.model.spec import OPTIONS, Model, as_model, read_names, read_values
 
@@ -103,17 +104,21 @@ class Request:
             for name, value in list(new.items()):
                 if squeezed(name) in map(squeezed, group):
                     new |= dict.fromkeys(group, value)
-        spelt = {squeezed(name): name for name in new}
-        old = {k: x for k, x in self.params.items() if squeezed(k) not in spelt}
         gaps = _read_gaps(patterns)
         if n is None and not isinstance(gaps, Mapping):
             n = self.size
         return replace(
             self,
-            params=old | {name: new[name] for name in spelt.values()},
+            params=overridden(self.params, new),
             patterns=gaps or self.patterns,
             n=read_size(n),
         )
+
+
+def overridden(params: Mapping[str, float], changes: Any) -> dict[str, float]:
+    """Each parameter once, however it is spelt."""
+    pairs = [*params.items(), *read_values("params", changes).items()]
+    return dict({min(spellings(name)): (name, x) for name, x in pairs}.values())
 
 
 def read_size(n: Any) -> float | None:

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from missfit.analysis.planning.population import Population, Stratum
+from missfit.analysis.planning.population import Population
+from missfit.analysis.planning.strata import Stratum
 from missfit.analysis.simulate import simulate_fitted
 from missfit.data.table import Table
 from missfit.numerics.arrays import Array, Index

@@ -14,8 +14,9 @@ from missfit.analysis.planning.forms import (
     always_observed,
     counted_forms,
 )
-from missfit.analysis.planning.population import Population, Stratum
+from missfit.analysis.planning.population import Population
 from missfit.analysis.planning.request import Request
+from missfit.analysis.planning.strata import Stratum
 from missfit.analysis.planning.truth import (
     SAMPLE_ROWS,
     Truth,

@@ -8,10 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from missfit.analysis.planning.request import Request
+from missfit.analysis.model_file.contents import is_model_file
+from missfit.analysis.model_file.verb import plan_keywords
+from missfit.analysis.planning.request import Request, overridden
 from missfit.analysis.planning.result import Plan
 from missfit.analysis.result import Fit
-from missfit.model.spec import Model
+from missfit.model.spec import Model, read_names
 
 
 def plan(
@@ -50,6 +52,18 @@ def plan(
     keywords
         As in `mf.Model`.
     """
-    return Plan(
-        Request.of(model, params, patterns, n, design, known, weights, **keywords)
-    )
+    stated = {"params": params, "patterns": patterns, "n": n, "design": design}
+    stated |= {"known": read_names(known) or None, "weights": weights}
+    if isinstance(model, str | os.PathLike) and is_model_file(model):
+        return Plan(
+            Request.of(**_beside_file(plan_keywords(model), stated), **keywords)
+        )
+    return Plan(Request.of(model, **stated, **keywords))
+
+
+def _beside_file(filed: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
+    """An argument takes the place of its key, and a parameter that of its value."""
+    found = stated | filed | {k: x for k, x in stated.items() if x is not None}
+    if "params" in filed and not isinstance(stated["params"], Fit | None):
+        found["params"] = overridden(filed["params"], stated["params"])
+    return found

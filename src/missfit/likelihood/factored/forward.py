@@ -29,7 +29,7 @@ class Forward:
     def draw(self, e: BoundEquation, rows: Index) -> None:
         """In place. Its predictors must be filled by now."""
         cases = Cases.whole(self._model, self._values[:, rows])
-        eta, cuts = self._slots(e, cases)
+        eta, cuts = _slots(e, self._theta, cases)
         if e.response in self._errors:
             drawn = with_error(e.family, eta, cuts, self._errors[e.response][rows])
         else:
@@ -37,16 +37,11 @@ class Forward:
             drawn = e.family.draw(eta, cuts, known, self._rng)
         self._values[e.response, rows] = e.centre + e.scale * drawn
 
-    def _slots(self, e: BoundEquation, cases: Cases) -> tuple[list[Array], Array]:
-        pairs = zip(e.designs(cases.features), e.places, strict=True)
-        eta = np.broadcast_arrays(*(d.dot(self._theta[place]) for d, place in pairs))
-        return list(eta), self._theta[e.cuts][e.cut_index(cases.features)]
-
     def _correlated_errors(self) -> dict[int, Array]:
         model, members = self._model, self._model.correlated
         assert model.correlations is not None
         cases = Cases.whole(model, self._values)
-        limits = np.array([self._limits(e, cases) for e in members])
+        limits = np.array([error_limits(e, self._theta, cases) for e in members])
         matrices = model.correlations.matrices(self._theta)
         cells = np.zeros(limits.shape[-1], np.intp)
         if model.cells and len(matrices) > 1:
@@ -55,22 +50,27 @@ class Forward:
         errors = accepted(propose, (len(members), len(cells)), self._rng)
         return {e.response: own for e, own in zip(members, errors, strict=True)}
 
-    def _limits(self, e: BoundEquation, cases: Cases) -> Array:
-        """Of its standard error (2, N): equal if it is known, and infinite in a gap."""
-        (mean, *rest), cuts = self._slots(e, cases)
-        y = cases.of(e.response)
-        if not e.family.categorical:
-            ends = np.tile(
-                ((y - e.centre) / e.scale - mean) * np.exp(rest[0] / 2), (2, 1)
-            )
-        else:
-            inner = np.reshape(cuts, (len(cuts), -1)) if len(cuts) else np.zeros((1, 1))
-            edges = np.pad(
-                inner - mean, ((1, 1), (0, 0)), constant_values=(-np.inf, np.inf)
-            )
-            level = np.searchsorted(getattr(e.family, "codes", ()), y)
-            ends = np.take_along_axis(edges, level + np.array([[0], [1]]), axis=0)
-        return np.where(np.isnan(self._values[e.response]), [[-np.inf], [np.inf]], ends)
+
+def error_limits(e: BoundEquation, theta: Array, cases: Cases) -> Array:
+    """Of its standard error (2, N): equal if it is known, and infinite in a gap."""
+    (mean, *rest), cuts = _slots(e, theta, cases)
+    y = cases.of(e.response)
+    if not e.family.categorical:
+        ends = np.tile(((y - e.centre) / e.scale - mean) * np.exp(rest[0] / 2), (2, 1))
+    else:
+        inner = np.reshape(cuts, (len(cuts), -1)) if len(cuts) else np.zeros((1, 1))
+        edges = np.pad(
+            inner - mean, ((1, 1), (0, 0)), constant_values=(-np.inf, np.inf)
+        )
+        level = np.searchsorted(getattr(e.family, "codes", ()), y)
+        ends = np.take_along_axis(edges, level + np.array([[0], [1]]), axis=0)
+    return np.where(np.isnan(cases.blanked([e.response])), [[-np.inf], [np.inf]], ends)
+
+
+def _slots(e: BoundEquation, theta: Array, cases: Cases) -> tuple[list[Array], Array]:
+    pairs = zip(e.designs(cases.features), e.places, strict=True)
+    eta = np.broadcast_arrays(*(d.dot(theta[place]) for d, place in pairs))
+    return list(eta), theta[e.cuts][e.cut_index(cases.features)]
 
 
 def _proposed(
