@@ -210,8 +210,9 @@ def test_a_formula_in_the_file_runs_no_code(run, write, tmp_path):
     assert (result.status, target.exists()) == (2, False)
 
 
-def test_a_file_that_is_absent_or_one_too_many_is_refused(run, write):
+def test_a_file_that_is_absent_misnamed_or_one_too_many_is_refused(run, write):
     assert "Cannot read 'absent.toml'" in run("fit", AIR, "absent.toml").err
+    assert "in .toml" in run("fit", AIR, write(MODEL, "model.toml.txt")).err
     assert "only one" in run("fit", AIR, write(MODEL), "--model", "other.toml").err
 
 

@@ -12,6 +12,7 @@ from missfit.cli.compare import compare
 from missfit.cli.describe import describe
 from missfit.cli.fit import fit
 from missfit.cli.impute import impute
+from missfit.cli.plan import plan
 from missfit.cli.sensitivity import sensitivity
 from missfit.cli.terminal import complain
 from missfit.errors import MissfitError
@@ -35,6 +36,7 @@ app.command(fit)
 app.command(compare)
 app.command(impute)
 app.command(sensitivity)
+app.command(plan)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

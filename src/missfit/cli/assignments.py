@@ -12,18 +12,24 @@ def split_names(text: str) -> list[str]:
     return split_at("=", text)
 
 
+def pair(option: str, text: str, example: str, named: bool = True) -> tuple[str, str]:
+    """One NAME=VALUE. Unless it must be `named`, the name may be empty."""
+    name, *rest = split_names(text)
+    if not rest or (named and not name):
+        raise ModelError(
+            f"{option} was given {text!r}; write it as in {option} {example}."
+        )
+    return name, text[text.index(name) + len(name) :].partition("=")[2].strip()
+
+
 def mapping(option: str, values: Iterable[str], example: str) -> dict[str, str]:
     """The repeated values of an option, each NAME=VALUE, as a mapping."""
     result: dict[str, str] = {}
     for text in values:
-        name, *rest = split_names(text)
-        if not name or not rest:
-            raise ModelError(
-                f"{option} was given {text!r}; write it as in {option} {example}."
-            )
+        name, value = pair(option, text, example)
         if name in result:
             raise ModelError(f"{option} names {name!r} twice; give it once.")
-        result[name] = text.partition(name)[2].partition("=")[2].strip()
+        result[name] = value
     return result
 
 
@@ -38,15 +44,16 @@ def items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",")]
 
 
-def bounds(values: Iterable[str]) -> dict[str, tuple[float | str | None, ...]]:
-    def end(text: str) -> float | str | None:
-        try:
-            return float(text)
-        except ValueError:
-            return text or None
+def number_or_text(text: str) -> float | str | None:
+    try:
+        return float(text)
+    except ValueError:
+        return text or None
 
+
+def bounds(values: Iterable[str]) -> dict[str, tuple[float | str | None, ...]]:
     found = lists("--bounds", values, "x=0,x_limit")
-    return {name: tuple(map(end, ends)) for name, ends in found.items()}
+    return {name: tuple(map(number_or_text, ends)) for name, ends in found.items()}
 
 
 def grids(option: str, values: Sequence[str]) -> Any:
@@ -86,11 +93,9 @@ def families(values: Sequence[str], first_formula: str) -> str | dict[str, str] 
     return mapping("--family", named, "y=poisson")
 
 
-def numbers(
-    option: str, values: Iterable[str], example: str = '"y~x=0.5"'
-) -> dict[str, float]:
+def numbers(option: str, values: Iterable[str]) -> dict[str, float]:
     result = {}
-    for name, text in mapping(option, values, example).items():
+    for name, text in mapping(option, values, '"y~x=0.5"').items():
         try:
             result[name] = float(text)
         except ValueError:

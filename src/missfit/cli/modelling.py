@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from os.path import isfile
 from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import Parameter
@@ -18,7 +19,15 @@ if TYPE_CHECKING:
 Keywords = dict[str, Any]
 
 # An option for one of these replaces only the entries that it names.
-_BY_ENTRY = ("family", "bounds", "reasons", "fixed", "params")
+_BY_ENTRY = (
+    "family",
+    "bounds",
+    "reasons",
+    "fixed",
+    "params",
+    "two_phase",
+    "split_form",
+)
 
 
 @Parameter(name="*", group="The model")
@@ -118,13 +127,13 @@ class Stated:
                 lost = [name for name in old if squeezed(name) in named]
                 value = {n: x for n, x in old.items() if n not in lost} | value
                 for name in lost:
-                    self._replaced(f"{str(name)!r} in [{key}]")
+                    self.replaced(f"{str(name)!r} in [{key}]")
             elif key in written:
-                self._replaced(repr(key))
+                self.replaced(repr(key))
             found[key] = value
         return found
 
-    def _replaced(self, what: str) -> None:
+    def replaced(self, what: str) -> None:
         self.notes.append(f"The command line replaces {what} of the model file.")
 
 
@@ -158,6 +167,11 @@ def gather(
     texts = [*(formulas or ()), *modelling.model]
     paths = list(filter(contents.is_model_file, texts))
     equations = [text for text in texts if text not in paths]
+    for text in (text for text in equations if "~" not in text and isfile(text)):
+        raise ModelError(
+            f"{text!r} stands where a formula or a model file should. If it is a model "
+            "file, end its name in .toml."
+        )
     if not paths:
         return Stated(equations, None, modelling.keywords(equations, columns))
     if len(paths) > 1:

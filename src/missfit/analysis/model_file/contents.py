@@ -122,7 +122,7 @@ class ModelFile:
         if isinstance(patterns := document.get("patterns"), list):
             for number, pattern in enumerate(patterns, 1):
                 where = f"[[patterns]] number {number}"
-                keys.check_table(where, pattern, keys.PATTERN, ["observed"])
+                keys.check_table(where, pattern, keys.PATTERN, ["observed", "count"])
                 if keys.is_table(pattern.get("design")):
                     keys.check_entries("design", pattern["design"], self.uses)
 

@@ -1,8 +1,11 @@
-"""`read_model`: a model from a TOML file."""
+"""`read_model`, and what `plan` makes of the same file."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from missfit.analysis.model_file.contents import Location, ModelFile
+from missfit.analysis.model_file.plans import keywords_of, planning
 from missfit.model.spec import Model
 
 
@@ -15,3 +18,11 @@ def read_model(path: Location) -> Model:
     file = ModelFile(path)
     file.check_for_fitting()
     return Model(file.equations, **file.options)
+
+
+def plan_keywords(path: Location) -> dict[str, Any]:
+    """`model`, a `Model` or a pilot's `Fit`, and the file's keywords of `plan`."""
+    file = ModelFile(path)
+    if "pilot" not in file.document:
+        file.check_has_equations()
+    return keywords_of(file.equations, file.options, planning(file))
