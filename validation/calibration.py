@@ -13,19 +13,23 @@ The exit status is 1 if any is, or if a design's p-value, adjusted for the numbe
 tests, is under 0.01.
 """
 
-import argparse
-import warnings
-import zlib
+import operator
+import sys
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from scipy import linalg, special, stats
 
 import missfit as mf
+
+# The tests load this file from another folder.
+sys.path.append(str(Path(__file__).parent))
+import common
 
 COLUMNS = ("Design", "Rows", "Samples", "Refused", "Stuck", "Quantities")
 COLUMNS += ("Truth within the draws, %", "Log-likelihood's p", "Least p, adjusted")
@@ -226,38 +230,41 @@ def uniformity(ranks, draws):
     return np.array([stats.chi2.sf(smooth, 2), stats.chisquare(counts, axis=1).pvalue])
 
 
-def replicate(name, seed):
-    """The truth's ranks and whether a chain stuck, or why there are none."""
-    design = DESIGNS[name]
-    rng = np.random.default_rng([zlib.crc32(name.encode()), *seed])
+def generate(name, seed, k):
+    """The truth, a table drawn from it, and a seed for the sampler."""
+    design, rng = DESIGNS[name], common.generator(name, seed, k)
     truth = design.draw_truth(rng)
-    table = design.draw_table(truth, design.rows, rng)
+    return truth, design.draw_table(truth, design.rows, rng), int(rng.integers(2**32))
+
+
+def analyse(design, sample):
+    """The truth's ranks, and whether a chain stuck."""
+    truth, table, seed = sample
     if any(not set(range(n)) <= set(table[:, j]) for j, n in enumerate(design.shape)):
-        return "lacked a level"
-    try:
-        with warnings.catch_warnings(action="ignore", category=mf.ConvergenceWarning):
-            posterior = design.fit(table).sample(
-                KEPT * THIN,
-                chains=CHAINS,
-                warmup=50,
-                prior=design.prior,
-                seed=int(rng.integers(2**32)),
-                n_jobs=1,
-            )
-    except mf.MissfitError as error:
-        return type(error).__name__
-    drawn = design.thinned(posterior.draws)
-    return design.ranks(truth, drawn, table), drawn.shares.min() < 1e-12
-
-
-def study(name, options):
-    """Print the design's row, and return whether it passes."""
-    runs = Parallel(options.jobs)(
-        delayed(replicate)(name, (options.seed, k)) for k in range(options.samples)
+        raise common.Refusal("lacked a level")
+    posterior = design.fit(table).sample(
+        KEPT * THIN, chains=CHAINS, warmup=50, prior=design.prior, seed=seed, n_jobs=1
     )
-    refused = Counter(run for run in runs if isinstance(run, str))
-    ranks, stuck = zip(*(run for run in runs if not isinstance(run, str)), strict=True)
-    ranks = np.array(ranks)
+    drawn = design.thinned(posterior.draws)
+    return SimpleNamespace(
+        params={"stuck": drawn.shares.min() < 1e-12},
+        ranks=design.ranks(truth, drawn, table),
+        converged=True,
+    )
+
+
+def summarise(name, options):
+    """Print the design's row, and return whether it passes."""
+    study = common.study(
+        partial(generate, name, options.seed),
+        partial(analyse, DESIGNS[name]),
+        {"stuck": 0},
+        options.samples,
+        options,
+        keep=operator.attrgetter("ranks"),
+    )
+    refused, stuck = Counter(common.refusals(study)), study.estimates["estimate"]
+    ranks = np.stack(study.runs["kept"].dropna())
     found = uniformity(ranks, CHAINS * KEPT)
     least = min(found.min() * found.size, 1)
     cells = (
@@ -265,34 +272,25 @@ def study(name, options):
         str(DESIGNS[name].rows),
         f"{options.samples:,}",
         ", ".join(f"{count} {why}" for why, count in refused.items()) or "0",
-        str(sum(stuck)),
+        f"{stuck.sum():.0f}",
         str(ranks.shape[1]),
         f"{100 * ((ranks > 0) & (ranks < CHAINS * KEPT)).mean():.1f}",
         f"{found[0, -1]:.2g}",
         f"{least:.2g}",
     )
-    print(f"| {' | '.join(cells)} |", flush=True)
+    common.print_row(cells)
     return least >= 0.01 and not any(stuck)
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "only", nargs="*", help="run designs whose names start with any of these"
-    )
-    parser.add_argument("--samples", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--jobs", type=int, default=1)
-    options = parser.parse_args()
-    names = [name for name in DESIGNS if name.startswith(tuple(options.only or [""]))]
-    if not names:
-        parser.error(f"no design starts so; choose from {list(DESIGNS)}")
-    print(f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|")
-    if misses := [name for name in names if not study(name, options)]:
+    options = common.parse(__doc__, DESIGNS, samples=500, seed=1)
+    common.print_header(COLUMNS)
+    if misses := [name for name in options.names if not summarise(name, options)]:
         raise SystemExit(f"Not calibrated: {'; '.join(misses)}.")
 
 
 if __name__ == "__main__":
-    main()
+    # By its own name, since other processes cannot be sent a script's `Design`.
+    import calibration
+
+    calibration.main()

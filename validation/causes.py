@@ -9,15 +9,15 @@ The figures in brackets are from an independent recomputation of that simulation
 "RMSE" behaves as a mean absolute error.
 """
 
-import argparse
-import time
-import warnings
+import operator
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 
+import common
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from scipy import special
 
 import missfit as mf
@@ -117,31 +117,25 @@ def fit_sample(study, table):
     if study.first:
         table = table.assign(cause=table["cause"].mask(table["y2"].isna(), "1|2"))
     start = PARAMETERS | {f"missing(y2,1)~{t}": x for t, x in study.first.items()}
-    with warnings.catch_warnings(action="ignore", category=mf.ConvergenceWarning):
-        return mf.fit(
-            equations(" + ".join(study.first).replace("Intercept", "1") or "mar()"),
-            table,
-            reasons={"y2": "cause"},
-            cov="observed",
-            control={"start": start, "progress": False},
-        )
+    return mf.fit(
+        equations(" + ".join(study.first).replace("Intercept", "1") or "mar()"),
+        table,
+        reasons={"y2": "cause"},
+        cov="observed",
+        control={"start": start, "progress": False},
+    )
 
 
-def replicate(study, seed):
-    """How the fit ended, then mu2, sigma2, rho, the slope and the time."""
-    table = draw(ROWS, np.random.default_rng(seed), study.hazard)
-    start = time.perf_counter()
-    try:
-        fit = fit_sample(study, table)
-    except mf.MissfitError as error:
-        return type(error).__name__, None
+def analyse(study, table):
+    """Every fit that has estimates is in the figures, settled or not."""
+    fit = fit_sample(study, table)
     p = fit.joint.params
     shared = p["y2~y1"] * p["sigma(y1)"]
     mean = p["y2~Intercept"] + p["y2~y1"] * p["y1~Intercept"]
     deviation = np.hypot(p["sigma(y2)"], shared)
     end = "boundary" if fit.boundary else "settled" if fit.converged else "unsettled"
-    seconds = time.perf_counter() - start
-    return end, (mean, deviation, shared / deviation, p[SLOPE], seconds)
+    params = {"mu2": mean, "sigma2": deviation, "rho": shared / deviation}
+    return SimpleNamespace(params=params | {SLOPE: p[SLOPE]}, converged=True, end=end)
 
 
 def accuracy(errors):
@@ -176,39 +170,37 @@ def comparison(study, estimates, slopes):
 
 
 def summarise(name, options):
-    """Every fit that has estimates is in the figures, settled or not."""
     study = STUDIES[name]
-    runs = Parallel(options.jobs)(
-        delayed(replicate)(study, (options.seed, k)) for k in range(options.samples)
+    found = common.study(
+        lambda k: draw(ROWS, np.random.default_rng((options.seed, k)), study.hazard),
+        partial(analyse, study),
+        TRUTH | {SLOPE: PARAMETERS[SLOPE]},
+        options.samples,
+        options,
+        keep=operator.attrgetter("end"),
     )
-    ends = Counter(end for end, found in runs if found)
-    errors = Counter(end for end, found in runs if not found)
-    if ends.total() < 2:
+    refused = common.refusals(found)
+    runs, errors = found.runs.drop(refused.index), Counter(refused)
+    if len(runs) < 2:
         raise SystemExit(f"{name}: too few fits have estimates. Errors: {dict(errors)}")
-    *estimates, slopes, seconds = np.array([found for _, found in runs if found]).T
+    *estimates, slopes = common.figures(found)[0][runs.index].T
     return (
         name,
         *comparison(study, estimates, slopes),
-        str(ends["boundary"]),
-        str(ends["unsettled"]),
+        (runs["kept"] == "boundary").sum(),
+        (runs["kept"] == "unsettled").sum(),
         ", ".join(f"{n} {kind}" for kind, n in errors.items()) or "0",
-        f"{seconds.mean():.2f}",
+        f"{runs['seconds'].mean():.2f}",
     )
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("fits", nargs="*", help=f"default: all of {list(STUDIES)}")
-    parser.add_argument("--samples", type=int, default=REFERENCE_SAMPLES)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--jobs", type=int, default=1)
-    options = parser.parse_args()
-    for name in options.fits:
-        if name not in STUDIES:
-            parser.error(f"{name!r} is not a fit; choose from {list(STUDIES)}")
-    print(f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|")
-    for name in options.fits or STUDIES:
-        print(f"| {' | '.join(summarise(name, options))} |", flush=True)
+    options = common.parse(
+        __doc__, STUDIES, operator.eq, samples=REFERENCE_SAMPLES, seed=1
+    )
+    common.print_header(COLUMNS)
+    for name in options.names:
+        common.print_row(summarise(name, options))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,12 @@
-"""How often `mf.describe` finds fault with gaps that are completely at random.
+"""How often `mf.describe` finds fault with gaps that are completely at random."""
 
-python validation/gaps.py [tables]
-"""
-
-import sys
-
+import common
 import numpy as np
 import pandas as pd
 
 import missfit as mf
+
+RATES = ("pvalue", "pvalue_robust", "Predictor")
 
 
 def correlated(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
@@ -43,23 +41,32 @@ DESIGNS = {
 }
 
 
-def main(tables: int = 1_000) -> None:
-    print("| Columns | Rows | Missing | pvalue | pvalue_robust | Predictor | Refused |")
+def faults(table: pd.DataFrame) -> dict:
+    """Whether each check found one; NaN for a test that was refused."""
+    found = mf.describe(table)
+    named = (found.predictors.p_adjusted < 0.05).any()
+    try:
+        test = found.mcar_test()
+        rejected = test.pvalue < 0.05, test.pvalue_robust < 0.05
+    except mf.NotIdentifiedError:
+        rejected = np.nan, np.nan
+    return dict(zip(RATES, (*rejected, named), strict=True))
+
+
+def main() -> None:
+    options = common.parse(__doc__, bare=["samples"], samples=1_000)
+    common.print_header(("Columns", "Rows", "Missing", *RATES, "Refused"))
     for k, (name, (columns, rows, share)) in enumerate(DESIGNS.items()):
-        rng, tests, named = np.random.default_rng(k), [], []
-        for _ in range(tables):
+        # One stream serves all the tables, so they are drawn here, in turn.
+        rng, tables = np.random.default_rng(k), []
+        for _ in range(options.samples):
             table = pd.DataFrame(columns(rows, rng))
-            found = mf.describe(table.mask(rng.random(table.shape) < share))
-            named.append((found.predictors.p_adjusted < 0.05).any())
-            try:
-                test = found.mcar_test()
-            except mf.NotIdentifiedError:
-                continue
-            tests.append((test.pvalue < 0.05, test.pvalue_robust < 0.05))
-        rates = " | ".join(f"{x:.1%}" for x in (*np.mean(tests, 0), np.mean(named)))
-        refused = tables - len(tests)
-        print(f"| {name} | {rows} | {share:.0%} | {rates} | {refused} |", flush=True)
+            tables.append(table.mask(rng.random(table.shape) < share))
+        truth = dict.fromkeys(RATES, 0)  # so that the bias is the rate
+        found = common.study(lambda own: own, faults, truth, tables, options)
+        rates = (f"{x:.1%}" for x in found.table["bias"])
+        common.print_row([name, rows, f"{share:.0%}", *rates, len(found.failures)])
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -15,22 +15,21 @@ Parameters that play the same part are pooled. A group is within Monte Carlo err
 3.3 keeps the chance of any false alarm in the table near 5%. The mean standard error is
 not held to its own Monte Carlo error, which is smaller than the terms of order 1/n that
 an asymptotic figure leaves out. The exit status is 1 if a group misses.
+
+A and B are also designed for 5,000 and 10,000 rows, and C for 100 and 500.
 """
 
-import argparse
+import operator
 import sys
-import time
-import warnings
-import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import common
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from scipy import special
 
 import missfit as mf
@@ -189,21 +188,12 @@ DESIGNS = {
 }
 
 
-def replicate(name, rows, seed):
-    """How the fit ended, its table of parameters unless it failed, and the time."""
-    design = DESIGNS[name]
-    table = design.draw(rows, np.random.default_rng([zlib.crc32(name.encode()), *seed]))
-    start = time.perf_counter()
-    try:
-        with warnings.catch_warnings(action="ignore", category=mf.ConvergenceWarning):
-            fit = mf.fit(design.model, table, control={"progress": False})
-            found = fit.joint.tidy().set_index("term")
-    except mf.MissfitError as error:
-        return type(error).__name__, None, time.perf_counter() - start
-    end = (
-        "at a boundary" if fit.boundary else "settled" if fit.converged else "unsettled"
-    )
-    return end, None if end == "unsettled" else found, time.perf_counter() - start
+def analyse(model, table):
+    fit = mf.fit(model, table, control={"progress": False})
+    if not (fit.boundary or fit.converged):
+        raise common.Refusal("unsettled")
+    end = "at a boundary" if fit.boundary else "settled"
+    return common.joined(common.tidy(fit.joint), end=end)
 
 
 def mean_and_error(values):
@@ -212,18 +202,17 @@ def mean_and_error(values):
     return each.mean(), each.std(ddof=1) / np.sqrt(len(each))
 
 
-def judge(group, tables, samples, rows):
+def judge(group, found, samples, rows):
     """The group's cells in the table, and whether it is within Monte Carlo error."""
     truth = np.array(list(group.truth.values()))
-    columns = ["estimate", "std_error", "conf_low", "conf_high"]
-    found = np.array([table.loc[list(group.truth), columns] for table in tables])
-    estimate, error, low, high = found.transpose(2, 0, 1)
-    squares = (estimate - estimate.mean(axis=0)) ** 2 * len(tables) / (len(tables) - 1)
+    estimate, error, low, high = found
+    fits = len(estimate)
+    squares = (estimate - estimate.mean(axis=0)) ** 2 * fits / (fits - 1)
     variance, variance_error = mean_and_error(squares)
     spread = np.sqrt(variance), variance_error / (2 * np.sqrt(variance))
     stated = mean_and_error(error)
     covered = np.zeros((samples, len(truth)))
-    covered[: len(tables)] = 100 * ((low < truth) & (truth < high))
+    covered[:fits] = 100 * ((low < truth) & (truth < high))
     coverage, coverage_error = mean_and_error(covered)
     # No less than that of independent intervals which cover as they should.
     coverage_error = max(coverage_error, np.sqrt(95 * 5 / covered.size))
@@ -244,54 +233,43 @@ def judge(group, tables, samples, rows):
     )
 
 
-def study(name, options):
+def summarise(name, options):
     """Print the design's rows. Return how its fits ended, and the groups that miss."""
-    samples = options.samples or DESIGNS[name].samples
-    runs = Parallel(options.jobs)(
-        delayed(replicate)(name, options.rows, (options.seed, k))
-        for k in range(samples)
+    design = DESIGNS[name]
+    samples = options.samples or design.samples
+    truth = {n: x for group in design.groups.values() for n, x in group.truth.items()}
+    found = common.study(
+        lambda k: design.draw(options.rows, common.generator(name, options.seed, k)),
+        partial(analyse, design.model),
+        truth,
+        samples,
+        options,
+        keep=operator.attrgetter("end"),
     )
-    ends, tables, seconds = zip(*runs, strict=True)
-    counts = ", ".join(f"{n} {end}" for end, n in Counter(ends).most_common())
-    tables = [table for table in tables if table is not None]
-    if len(tables) < 2:
+    refused = common.refusals(found)
+    ends = Counter(refused.get(k, end) for k, end in enumerate(found.runs["kept"]))
+    counts = ", ".join(f"{n} {end}" for end, n in ends.most_common())
+    if samples - len(refused) < 2:
         raise SystemExit(f"{name}: too few fits have estimates: {counts}.")
-    misses = []
-    for label, group in DESIGNS[name].groups.items():
-        within, cells = judge(group, tables, samples, options.rows)
-        print(f"| {' | '.join((name, label, *cells))} |", flush=True)
+    figures, misses = np.delete(common.figures(found), refused.index, axis=1), []
+    for label, group in design.groups.items():
+        own = figures[:, :, [list(truth).index(term) for term in group.truth]]
+        within, cells = judge(group, own, samples, options.rows)
+        common.print_row((name, label, *cells))
         if not within:
             misses.append(f"{name}, {label}")
     return (
-        f"- {name}, {options.rows:,} rows: {samples - len(tables)} of {samples:,} fits "
-        f"failed ({counts}); {np.median(seconds):.2f} seconds a fit."
+        f"- {name}, {options.rows:,} rows: {len(refused)} of {samples:,} fits failed "
+        f"({counts}); {found.runs['seconds'].median():.2f} seconds a fit."
     ), misses
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    options = common.parse(
+        __doc__, DESIGNS, operator.eq, samples=None, rows=ROWS, seed=1
     )
-    parser.add_argument("designs", nargs="*", help=f"default: all of {list(DESIGNS)}")
-    parser.add_argument("--samples", type=int, help="default: 1,000; selection 200")
-    parser.add_argument(
-        "--rows",
-        type=int,
-        default=ROWS,
-        help="A and B are also designed for 5,000 and 10,000, and C for 100 and 500",
-    )
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--jobs", type=int, default=1)
-    options = parser.parse_args()
-    for name in options.designs:
-        if name not in DESIGNS:
-            parser.error(f"{name!r} is not a design; choose from {list(DESIGNS)}")
-    if options.rows < 1 or options.seed < 0:
-        parser.error("--rows must be positive, and --seed not negative")
-    if options.samples is not None and options.samples < 2:
-        parser.error("--samples must be at least 2")
-    print(f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|")
-    results = [study(name, options) for name in options.designs or DESIGNS]
+    common.print_header(COLUMNS)
+    results = [summarise(name, options) for name in options.names]
     print("", *(summary for summary, _ in results), sep="\n")
     if misses := [miss for _, own in results for miss in own]:
         raise SystemExit(f"Outside Monte Carlo error: {'; '.join(misses)}.")

@@ -6,19 +6,16 @@ number of rows, and averages like quantities; single ones under 93% are listed a
 A failed fit, or an interval that is NaN, covers nothing, and a failed test rejects.
 """
 
-import argparse
-import warnings
-import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import common
 import numpy as np
 import pandas as pd
 from calibration import COV, MAIN_EFFECTS, MEAN, Parameters, at_random
 from calibration import Design as Model
-from joblib import Parallel, delayed
 from scipy.special import expit
 
 import missfit as mf
@@ -282,49 +279,43 @@ def group_of(name):
     return next(known, 5 if name in ("df", KEPT) else 4)
 
 
-def replicate(name, rows, seed):
-    """Whether each truth was covered, NaN if it has no interval; or why it failed."""
-    design = DESIGNS[name]
-    rng = np.random.default_rng([zlib.crc32(name.encode()), rows, *seed])
-    table, covered = design.draw(rows, rng), {}
-    try:
-        with warnings.catch_warnings(action="ignore", category=mf.ConvergenceWarning):
-            for result in design.analyse(table, int(rng.integers(2**32))):
-                if not getattr(result, "converged", True):
-                    return "not converged"
-                if hasattr(result, "conf_int"):
-                    limits = result.conf_int()
-                    for term, (low, high) in zip(
-                        limits.index, limits.to_numpy(), strict=True
-                    ):
-                        inside = low < design.truth[term] < high
-                        covered[term] = np.nan if np.isnan(high - low) else inside
-                elif hasattr(result, "pvalue"):
-                    covered[KEPT] = result.pvalue > 0.05
-    except mf.MissfitError as error:
-        return type(error).__name__
-    return [covered[term] for term in design.truth]
+def generate(name, rows, seed, k):
+    """A table, and a seed for its analysis."""
+    rng = common.generator(name, rows, seed, k)
+    return DESIGNS[name].draw(rows, rng), int(rng.integers(2**32))
 
 
-def study(name, rows, options):
+def analyse(design, drawn):
+    tables = []
+    for result in design.analyse(*drawn):
+        if not getattr(result, "converged", True):
+            raise common.Refusal("not converged")
+        if hasattr(result, "conf_int"):
+            tables.append(common.tidy(result))
+        elif hasattr(result, "pvalue"):
+            # An interval that covers its truth, 1, if the test keeps the model.
+            kept = np.array([0, 0, -0.5, 0.5]) + (result.pvalue > 0.05)
+            tables.append(pd.DataFrame([kept], [KEPT], common.FIGURES))
+    return common.joined(*tables)
+
+
+def summarise(name, rows, options):
     """The cells for one number of rows, and a line on what fell short."""
     design = DESIGNS[name]
-    samples = options.samples or design.samples
-    runs = Parallel(options.jobs)(
-        delayed(replicate)(name, rows, (options.seed, k)) for k in range(samples)
+    found = common.study(
+        partial(generate, name, rows, options.seed),
+        partial(analyse, design),
+        design.truth,
+        options.samples or design.samples,
+        options,
     )
-    failed = Counter(run for run in runs if isinstance(run, str))
-    covered = pd.DataFrame(
-        [run for run in runs if not isinstance(run, str)],
-        None,
-        list(design.truth),
-        float,
-    )
-    coverage = 100 * covered.sum() / samples
+    failed = Counter(common.refusals(found))
+    coverage = common.coverage(found).droplevel("method")
     groups = coverage.groupby(group_of).mean()
     cells = [f"{groups[k]:.1f}" if k in groups else "" for k in range(len(GROUPS))]
     remarks = [f"{count} {why}" for why, count in failed.items()]
-    if lacking := covered.isna().any(axis=1).sum():
+    *_, low, high = common.figures(found)
+    if lacking := np.isnan(high - low).any(axis=1).sum() - failed.total():
         remarks.append(f"{lacking} fits lack an interval")
     remarks += [f"{term} {x:.1f}" for term, x in coverage[coverage < 93].items()]
     line = f"- {name}, {rows} rows: {'; '.join(remarks)}." if remarks else ""
@@ -332,26 +323,15 @@ def study(name, rows, options):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "only", nargs="*", help="run designs whose names start with any of these"
-    )
-    parser.add_argument("--samples", type=int, help="default: by design, 400 to 1,000")
-    parser.add_argument("--rows", type=int, nargs="+", help="default: by design")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--jobs", type=int, default=1)
-    options = parser.parse_args()
-    names = [name for name in DESIGNS if name.startswith(tuple(options.only or [""]))]
-    if not names:
-        parser.error(f"no design starts so; choose from {list(DESIGNS)}")
-    print(f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|")
+    options = common.parse(__doc__, DESIGNS, samples=None, rows=[], seed=1)
+    common.print_header(COLUMNS)
     lines = []
-    for name in names:
+    for name in options.names:
         sizes = options.rows or DESIGNS[name].rows
-        cells, own = zip(*(study(name, rows, options) for rows in sizes), strict=True)
+        cells, own = zip(*(summarise(name, n, options) for n in sizes), strict=True)
         joined = (" / ".join(filter(None, x)) for x in zip(*cells, strict=True))
         samples = f"{options.samples or DESIGNS[name].samples:,}"
-        print(f"| {' | '.join((name, samples, *joined))} |", flush=True)
+        common.print_row((name, samples, *joined))
         lines += filter(None, own)
     print("", *lines, sep="\n")
 

@@ -1,12 +1,10 @@
 """Bias and coverage of missfit's fits under default settings, as a Markdown table."""
 
-import argparse
-import time
+import operator
 import warnings
-import zlib
 
+import common
 import numpy as np
-from joblib import Parallel, delayed
 from scenarios import SCENARIOS
 
 import missfit as mf
@@ -14,58 +12,37 @@ import missfit as mf
 COLUMNS = ("Scenario", "Rows", "Failed", "Bias, %", "Coverage, %", "Seconds a fit")
 
 
-def replicate(name, rows, seed):
-    """Each judged coefficient's estimate and limits, then the time; NaN if it fails."""
+def summarise(name, options):
     scenario = SCENARIOS[name]
-    table = scenario.draw(
-        rows, np.random.default_rng([zlib.crc32(name.encode()), *seed])
-    )
-    start = time.perf_counter()
-    try:
+    rows = options.rows or scenario.rows
+
+    def generate(k):
+        return scenario.draw(rows, common.generator(name, options.seed, k))
+
+    def fit(table):
         with warnings.catch_warnings(action="error", category=mf.ConvergenceWarning):
-            fit = scenario.fit(scenario.formula, table, control={"progress": False})
-    except (mf.MissfitError, mf.ConvergenceWarning):
-        return np.full((3, len(scenario.truth)), np.nan), np.nan
-    found = fit.tidy().set_index("term").loc[list(scenario.truth)]
-    limits = found[["estimate", "conf_low", "conf_high"]].to_numpy().T
-    return limits, time.perf_counter() - start
+            return scenario.fit(scenario.formula, table, control={"progress": False})
 
-
-def study(name, options):
-    rows = options.rows or SCENARIOS[name].rows
-    runs = Parallel(options.jobs)(
-        delayed(replicate)(name, rows, (options.seed, k))
-        for k in range(options.samples)
-    )
-    estimate, low, high = np.array([found for found, _ in runs]).swapaxes(0, 1)
-    truth = np.array(list(SCENARIOS[name].truth.values()))
-    bias = 100 * (np.nanmean(estimate, axis=0) / truth - 1)
-    # A failed fit covers nothing.
-    coverage = 100 * ((low < truth) & (truth < high)).mean(axis=0)
+    found = common.study(generate, fit, scenario.truth, options.samples, options)
+    failed = common.refusals(found).index
+    mean = np.nanmean(common.figures(found)[0], axis=0)
     return (
         name,
         f"{rows:,}",
-        str(np.isnan(estimate[:, 0]).sum()),
-        ", ".join(f"{x:z.1f}" for x in bias),
-        ", ".join(f"{x:.1f}" for x in coverage),
-        f"{np.nanmedian([seconds for _, seconds in runs]):.2f}",
+        len(failed),
+        ", ".join(f"{x:z.1f}" for x in 100 * (mean / found.table["truth"] - 1)),
+        ", ".join(f"{x:.1f}" for x in common.coverage(found)),
+        f"{found.runs['seconds'].drop(failed).median():.2f}",
     )
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "only", nargs="*", help="run scenarios whose names hold any of these"
+    options = common.parse(
+        __doc__, SCENARIOS, operator.contains, samples=1_000, rows=None, seed=1
     )
-    parser.add_argument("--samples", type=int, default=1_000)
-    parser.add_argument("--rows", type=int, help="in place of each scenario's own")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--jobs", type=int, default=1)
-    options = parser.parse_args()
-    print(f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|")
-    for name in SCENARIOS:
-        if any(part in name for part in options.only or [""]):
-            print(f"| {' | '.join(study(name, options))} |", flush=True)
+    common.print_header(COLUMNS)
+    for name in options.names:
+        common.print_row(summarise(name, options))
 
 
 if __name__ == "__main__":

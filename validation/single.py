@@ -1,13 +1,10 @@
 """Coverage of `mf.filled_mean`'s 95% intervals, for each method of single imputation.
 
-python validation/single.py [samples] [rows]
-
 About 35% of y is missing: completely at random, or given x and g. In the last design
 the errors are skewed, and their spread grows with x.
 """
 
-import sys
-
+import common
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -23,6 +20,7 @@ METHODS = [
     "nearest",
     "pmm",
 ]
+COLUMNS = ("Design", "Method", "Bias", "SE / SD", "Coverage")
 DESIGNS = ["completely at random", "at random", "at random, uneven errors"]
 
 
@@ -38,27 +36,24 @@ def sample(design: str, rows: int, rng: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame({"y": y, "x": x, "z": z, "g": pd.Categorical(g)})
 
 
-def study(design: str, samples: int, rows: int) -> pd.DataFrame:
-    rng, records = np.random.default_rng(DESIGNS.index(design)), []
-    for seed in range(samples):
-        data = sample(design, rows, rng)
-        for method in METHODS:
-            found = mf.filled_mean(data, "y", method, seed=seed).tidy().iloc[0]
-            covered = found.conf_low < 1 < found.conf_high
-            records.append((method, found.estimate - 1, found.std_error**2, covered))
-    results = pd.DataFrame(records, columns=["method", "error", "variance", "covered"])
-    by = results.groupby("method", sort=False)
-    return pd.DataFrame(
-        {
-            "bias": by.error.mean(),
-            "SE / SD": np.sqrt(by.variance.mean()) / by.error.std(),
-            "coverage": by.covered.mean(),
-        }
-    )
+def filling(method):
+    return lambda drawn: mf.filled_mean(drawn[1], "y", method, seed=drawn[0])
+
+
+def main():
+    options = common.parse(__doc__, bare=["samples", "rows"], samples=1_000, rows=200)
+    methods = {method: filling(method) for method in METHODS}
+    common.print_header(COLUMNS)
+    for number, design in enumerate(DESIGNS):
+        # One stream serves all the samples, so they are drawn here, in turn.
+        rng = np.random.default_rng(number)
+        drawn = [(k, sample(design, options.rows, rng)) for k in range(options.samples)]
+        found = common.study(lambda own: own, methods, {"y": 1}, drawn, options)
+        for (method, _), own in found.table.iterrows():
+            figures = own["bias"], own["rms_se"] / own["sd"], own["coverage"]
+            common.print_row([design, method, *(f"{x:.3f}" for x in figures)])
+        common.print_failures(found)
 
 
 if __name__ == "__main__":
-    samples, rows = map(int, [*sys.argv[1:], *[1000, 200][len(sys.argv) - 1 :]])
-    for design in DESIGNS:
-        print(f"\n{design}: {samples} samples of {rows} rows")
-        print(study(design, samples, rows).round(3).to_string())
+    main()

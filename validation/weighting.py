@@ -1,15 +1,16 @@
 """Coverage of 95% intervals after weighting and by the bootstrap, as a Markdown table.
 
 About 40% of y is missing, with a chance that depends on x, z and a three-level g.
-"Known" is the same estimate with its weights taken as known, or the sandwich.
+"Known" is the same estimate with its weights taken as known, or the sandwich. With
+--bootstrap, the number of resamples, the bootstrap is judged in place of the weights.
 """
 
-import argparse
-import warnings
+from functools import partial
+from types import SimpleNamespace
 
+import common
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from scipy.special import expit
 
 import missfit as mf
@@ -17,6 +18,8 @@ import missfit as mf
 RESPONSE = "observed(y) ~ x + z + g"
 TOTALS = {"g": {"a": 1e4, "b": 1e4, "c": 1e4}, "old": {0: 1.5e4, 1: 1.5e4}}
 CLUSTERS, STRATA = 40, 10
+DESIGN = {"cluster": "psu", "strata": "layer"}
+COLUMNS = ("Method", "Rows", "Bias / SD", "SE / SD", "Coverage, %", "Known, %")
 
 
 def sample(rows, rng, clustered=False):
@@ -51,72 +54,82 @@ def weighted(analysis, response, data, **options):
     return (mf.fit(analysis, data, weights=x, **design) for x in (w, w.values))
 
 
-def booted(data, rng, replicates, **options):
-    control, seed = {"replicates": replicates}, int(rng.integers(2**32))
+def booted(data, seed, replicates, **options):
+    control = {"replicates": replicates}
     return (
         mf.fit("y ~ x + z + g", data, cov=cov, control=control, seed=seed, **options)
         for cov in ("bootstrap", "robust")
     )
 
 
-def one(rows, seed, replicates):
-    """For each method: the error, its standard error, and two intervals' success."""
-    rng = np.random.default_rng([rows, seed])
+def generate(rows, k):
+    rng = np.random.default_rng([rows, k])
     data, survey = sample(rows, rng), sample(rows, rng, clustered=True)
-    design = {"cluster": "psu", "strata": "layer"}
-    cells = "by_cell ~ 1", "observed(by_cell) ~ g + old", data
-    w = mf.weights(RESPONSE, data)
-    found = {
-        "propensity, mean": weighted("y ~ 1", RESPONSE, data),
-        "propensity, slope": weighted("y ~ x", RESPONSE, data),
-        "5 propensity strata": weighted("y ~ 1", RESPONSE, data, method="strata"),
-        "cells": weighted(*cells, method="cells"),
-        "cells, then raking": weighted(*cells, method="cells", totals=TOTALS),
-        "propensity, survey": weighted("y ~ 1", RESPONSE, survey, base="d", **design),
-        "trimmed at 0.99": weighted("y ~ 1", RESPONSE, data, trim=0.99),
-        "Horvitz-Thompson": [w.mean(estimator="horvitz_thompson")],
-        "doubly robust": [w.mean(outcome="x + z + g")],
+    seeds = [int(rng.integers(2**32)) for _ in range(2)]
+    return SimpleNamespace(data=data, survey=survey, seeds=seeds)
+
+
+def cells(s, **options):
+    response = "observed(by_cell) ~ g + old"
+    return weighted("by_cell ~ 1", response, s.data, method="cells", **options)
+
+
+# Each gives the result that is judged and then, if there is one, the "known".
+WEIGHTINGS = {
+    "propensity, mean": lambda s: weighted("y ~ 1", RESPONSE, s.data),
+    "propensity, slope": lambda s: weighted("y ~ x", RESPONSE, s.data),
+    "5 propensity strata": lambda s: weighted(
+        "y ~ 1", RESPONSE, s.data, method="strata"
+    ),
+    "cells": cells,
+    "cells, then raking": partial(cells, totals=TOTALS),
+    "propensity, survey": lambda s: weighted(
+        "y ~ 1", RESPONSE, s.survey, base="d", **DESIGN
+    ),
+    "trimmed at 0.99": lambda s: weighted("y ~ 1", RESPONSE, s.data, trim=0.99),
+    "Horvitz-Thompson": lambda s: [
+        mf.weights(RESPONSE, s.data).mean(estimator="horvitz_thompson")
+    ],
+    "doubly robust": lambda s: [mf.weights(RESPONSE, s.data).mean(outcome="x + z + g")],
+}
+
+
+def bootstraps(replicates):
+    return {
+        "bootstrap, slope": lambda s: booted(s.data, s.seeds[0], replicates),
+        "bootstrap, survey": lambda s: booted(
+            s.survey, s.seeds[1], replicates, weights="d", **DESIGN
+        ),
     }
-    if replicates:
-        found = {
-            "bootstrap, slope": booted(data, rng, replicates),
-            "bootstrap, survey": booted(survey, rng, replicates, weights="d", **design),
-        }
-    records = []
-    for name, results in found.items():
-        first, *known = results
-        term, truth = ("x", 1) if "x" in first.params else (first.params.index[0], 0)
-        limits = [r.conf_int().loc[term] for r in (first, *known)]
-        covers = [100.0 * (low < truth < high) for low, high in limits] + [np.nan]
-        records.append([name, first.params[term] - truth, first.bse[term], *covers[:2]])
-    return records
+
+
+def judged(analysis, drawn):
+    """The slope in x where there is one, and else the mean."""
+    tables = []
+    for suffix, result in zip(("", ", known"), analysis(drawn), strict=False):
+        own = common.tidy(result)
+        term, name = ("x", "slope") if "x" in own.index else (own.index[0], "mean")
+        tables.append(own.loc[[term]].set_axis([name + suffix]))
+    return common.joined(*tables)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=1_000)
-    parser.add_argument("--rows", type=int, nargs="+", default=[200, 2_000])
-    parser.add_argument("--bootstrap", type=int, default=0, help="replicates")
-    parser.add_argument("--jobs", type=int, default=1)
-    given = parser.parse_args()
-    warnings.simplefilter("ignore", mf.CodeWarning)
-    print("| Method | Rows | Bias / SD | SE / SD | Coverage, % | Known, % |")
-    print("|---" * 6 + "|")
-    for rows in given.rows:
-        runs = Parallel(given.jobs)(
-            delayed(one)(rows, seed, given.bootstrap) for seed in range(given.samples)
-        )
-        columns = ["name", "error", "se", "covers", "known"]
-        table = pd.DataFrame(
-            [record for run in runs for record in run], columns=columns
-        )
-        for name, own in table.groupby("name", sort=False):
-            mean, spread = own[columns[1:]].mean(), own["error"].std()
-            print(
-                f"| {name} | {rows:,} | {mean['error'] / spread:z.2f} | "
-                f"{mean['se'] / spread:.2f} | {mean['covers']:.1f} | "
-                f"{mean['known']:.1f} |".replace("nan", "")
-            )
+    options = common.parse(__doc__, samples=1_000, rows=[200, 2_000], bootstrap=0)
+    analyses = bootstraps(options.bootstrap) if options.bootstrap else WEIGHTINGS
+    methods = {name: partial(judged, own) for name, own in analyses.items()}
+    truth = {"slope": 1, "slope, known": 1}
+    truth |= {} if options.bootstrap else {"mean": 0, "mean, known": 0}
+    common.print_header(COLUMNS)
+    for rows in options.rows:
+        draw = partial(generate, rows)
+        found = common.study(draw, methods, truth, options.samples, options)
+        coverage = common.coverage(found)
+        for name in methods:
+            own = found.table.loc[name].iloc[0]
+            ratios = (f"{own[x] / own['sd']:z.2f}" for x in ("bias", "mean_se"))
+            covers = [*(f"{x:.1f}" for x in coverage[name]), ""][:2]
+            common.print_row([name, f"{rows:,}", *ratios, *covers])
+        common.print_failures(found)
 
 
 if __name__ == "__main__":
