@@ -7,6 +7,7 @@ next call. A short job is thus never held up.
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import signal
@@ -14,6 +15,7 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor
+from functools import cache
 from time import monotonic
 from typing import Any
 
@@ -23,7 +25,7 @@ from joblib.externals.loky.backend.reduction import dumps
 
 from missfit.errors import LimitError, ModelError
 
-BATCH_SECONDS = 0.25
+BATCH_SECONDS = 0.5  # from sending to return
 IDLE_SECONDS = 300
 _ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"
@@ -43,7 +45,8 @@ def in_processes(
     pool = _idle.pop(key, None) or _new_pool(others)
     work = _Work(items, others + 1)
     try:
-        for _ in range(others):
+        # Two batches for each process, so that it never waits for its next.
+        for _ in range(2 * others):
             threading.Thread(target=work.feed, args=(pool, packed), daemon=True).start()
         yield from work.results(function)
     except BaseException:
@@ -76,7 +79,7 @@ class _Work:
             yield self._done.pop(k)
 
     def feed(self, pool: Any, packed: bytes) -> None:
-        """Keep one process busy. An empty batch first has it do its imports."""
+        """Send batch after batch. The first is empty, and waits for the imports."""
         try:
             pool.submit(_run, packed, _packed([])).result()
             size = 1
@@ -107,7 +110,7 @@ class _Work:
         """Batches shrink towards the end, so that all finish together."""
         with self._changed:
             start, left = self._next, len(self._items) - self._next
-            self._next += min(max(min(size, left // (2 * self._workers)), 1), left)
+            self._next += min(max(min(size, left // (3 * self._workers)), 1), left)
             return range(start, self._next)
 
 
@@ -136,7 +139,14 @@ def _run(function: bytes, items: bytes) -> list[Any]:
         own, batch = pickle.loads(function), pickle.loads(items)
     except Exception as error:
         raise _cannot_send(error) from error
+    _freeze_imports()
     return list(map(own, batch))
+
+
+@cache
+def _freeze_imports() -> None:
+    """loky collects garbage every second, and would search all of pandas for it."""
+    gc.freeze()
 
 
 def _cannot_send(error: Exception) -> ModelError:
