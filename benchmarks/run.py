@@ -30,6 +30,7 @@ NAMES = (
     "sensitivity",
     *workloads.JOINT,
     "normal-em",
+    "study",
     "read",
     "import",
 )
@@ -72,7 +73,7 @@ class Comparison:
     ours: Timing
     peer_name: str
     peer: Timing | None
-    goal: float
+    goal: float | None
     command_line: float | None = None
     errors: tuple[float, ...] = ()  # of the imputed correlations: ours, and the peer's
 
@@ -278,6 +279,23 @@ def compare_moments(folder: Path, options: argparse.Namespace) -> Comparison:
     return Comparison(measure("normal-em", parquet), "norm", peer, 2)
 
 
+def compare_studies(options: argparse.Namespace) -> dict[str, Comparison]:
+    """The first call on two cores starts the second process; later ones reuse it."""
+    rows = round(workloads.REGRESSIONS["small"].rows * options.scale)
+    found = json.loads(execute(sys.executable, HERE / "study.py", rows, options.seed))
+    times = {name: Timing(**own) for name, own in found.items()}
+    pairs = {
+        "study": ("study", "a loop that draws and fits", "loop", 1 / 1.2),
+        "study, tables given": ("study of fits", "the fits alone", "fits", 1 / 1.2),
+        "study, draws included": ("study", "the fits alone", "fits", None),
+        "study, two cores": ("two cores", "one core", "study", 1.7),
+    }
+    return {
+        name: Comparison(times[ours], label, times[peer], goal)
+        for name, (ours, label, peer, goal) in pairs.items()
+    }
+
+
 def compare_reading(folder: Path, options: argparse.Namespace) -> Comparison:
     """Read 200 MB of the `mixed` data: decimals, whole numbers, labels and gaps."""
     table = workloads.mixed(20_000, options.seed)
@@ -339,6 +357,10 @@ def main() -> None:
     print_row(COLUMNS)
     print_row(["---"] * len(COLUMNS))
     for name in options.workloads or NAMES:
+        if name == "study":
+            for label, comparison in compare_studies(options).items():
+                print_row([label, *comparison.cells()])
+            continue
         with tempfile.TemporaryDirectory() as folder:
             if name == "import":
                 comparison = compare_importing(options)

@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 LEVELS = ("a", "b", "c", "d")
+SMALL = {"Intercept": 1, "x1": 0.8, "x2": -0.5, "x3": 0.3}
+REPLICATES = 1_000  # of `small`, in a study
 
 # The true parameters of the joint cases. A pair holds the values in cells 1 and 2.
 PROBIT = {
@@ -309,7 +311,8 @@ def small(rows: int = 200, seed: int = 1) -> pd.DataFrame:
     """Normal y on three normal covariates; 15% of every column missing."""
     rng = np.random.default_rng(seed)
     x = correlated_normals(rows, 3, rng)
-    y = 1 + x @ [0.8, -0.5, 0.3] + rng.standard_normal(rows)
+    intercept, *slopes = SMALL.values()
+    y = intercept + x @ slopes + rng.standard_normal(rows)
     table = pd.DataFrame({"y": y, **numbered("x", x)})
     return delete_values(table, dict.fromkeys(table.columns, 0.15), rng)
 
