@@ -43,7 +43,7 @@ class DrawnGaps:
                 for label, own in causes.items()
                 if reason_key(label) == reason_key(name.gap.cause)
             )
-            rows = next(own, np.zeros(self._size, dtype=bool))
+            rows = np.logical_or.reduce([np.zeros(self._size, dtype=bool), *own])
         return np.where(rows != name.gap.observed, 1.0, 0.0)
 
     def applied(self, frame: pd.DataFrame, variables: Sequence[str]) -> pd.DataFrame:

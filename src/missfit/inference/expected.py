@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from missfit.likelihood import Completions, Likelihood
@@ -18,20 +16,17 @@ from missfit.numerics.gaussian import Gaps
 _ELEMENTS = 4_000_000  # in the largest array of one batch of patterns
 
 
-def score_products(
-    likelihood: Likelihood, theta: Array, weights: Sequence[Array]
-) -> list[Array]:
-    r"""$\sum_i w_i s_i s_i'$ for each set of weights, with s a row's observed score.
+def score_products(likelihood: Likelihood, theta: Array, weights: Array) -> Array:
+    r"""$\sum_i w_i s_i s_i'$, with s a row's observed-data score.
 
     Where the rows and weights are a quadrature rule for all that could be seen, this
     is the expected information of any model.
     """
-    totals: list[Array] = [np.zeros((len(theta), len(theta))) for _ in weights]
+    total = np.zeros((len(theta), len(theta)))
     for units in likelihood.units(theta):
-        for total, own in zip(totals, weights, strict=True):
-            scaled = units.scores * np.sqrt(own[units.rows])
-            total += scaled @ scaled.T
-    return totals
+        scaled = units.scores * np.sqrt(weights[units.rows])
+        total += scaled @ scaled.T
+    return total
 
 
 def is_gaussian(model: BoundModel) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -163,19 +163,12 @@ def check_information(
     }
     for other in (sample.columns[n] for n in equation.predictors if n in used):
         if not (other.seen & response.seen).any():
-            raise never_together(
-                {response.name: rows, other.name: sample.count(other.seen)}
+            raise NotIdentifiedError(
+                f"{response.name!r} and {other.name!r} are never observed in the same "
+                f"row ({rows} and {sample.count(other.seen)} rows each), so the data "
+                "cannot determine their association. Drop one of them, or add rows "
+                "that have both."
             )
-
-
-def never_together(rows: Mapping[str, int]) -> NotIdentifiedError:
-    """For two variables, each with the number of rows that have it."""
-    (first, one), (second, other) = rows.items()
-    return NotIdentifiedError(
-        f"{first!r} and {second!r} are never observed in the same row ({one} and "
-        f"{other} rows each), so the data cannot determine their association. Drop "
-        "one of them, or add rows that have both."
-    )
 
 
 def dependence_error(

@@ -32,16 +32,19 @@ def rung_count(dimension: int) -> int:
 def standard_rule(dimension: int, rung: int) -> tuple[Array, Array]:
     r"""Points (dimension, K) and log weights with $\int f \approx \sum w f(z)$."""
     if dimension > GAUSS_DIMENSIONS:
-        # Mirrored and whitened, so that moments up to the third are exact.
         integers = _sobol_integers(dimension, _SOBOL_POWERS[rung] + dimension // 16)
-        half = ndtri((integers + 0.5) / 2**_BITS)
-        points = np.concatenate([half, -half], axis=1)
-        root = np.linalg.cholesky(points @ points.T / points.shape[1])
-        points = np.linalg.solve(root, points)
+        points = balanced(ndtri((integers + 0.5) / 2**_BITS))
         return points, -_log_normal(points).sum(axis=0) - np.log(points.shape[1])
     line, log_weights = _line_rule(_GAUSS_SIZES[dimension][rung])
     grid = np.indices([len(line)] * dimension).reshape(dimension, -1)
     return line[grid], log_weights[grid].sum(axis=0)
+
+
+def balanced(half: Array) -> Array:
+    """Normal scores (d, K) mirrored and whitened: moments to the third are exact."""
+    points = np.concatenate([half, -half], axis=1)
+    root = np.linalg.cholesky(points @ points.T / points.shape[1])
+    return np.asarray(np.linalg.solve(root, points))
 
 
 def sobol_uniforms(dimension: int, power: int, keys: Array, seed: int = 0) -> Array:

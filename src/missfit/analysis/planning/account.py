@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from missfit.analysis.planning.result import Plan, Term
 
 _PATTERNS_SHOWN = 12
-_NOTICEABLE = 1e-3
+_NOTICEABLE = 0.005
 
 
 def pattern_shares(truth: Truth, limits: Limits) -> pd.Series[float]:
@@ -57,7 +57,8 @@ def notes_on(
         )
     elif request.patterns is None and len(found.limits.shares) == 1:
         notes.append("With no patterns= and no missingness equation, no row has a gap.")
-    if request.pilot is not None and request.pilot._fitted.design is not None:
+    pilot = request.pilot._fitted if request.pilot else None
+    if pilot and (pilot.weighted or getattr(pilot, "design", None)):
         notes.append(
             "The pilot has a survey design, and this plan is for independent, equally "
             "weighted rows. Multiply its sample sizes by the design effect."
@@ -71,15 +72,18 @@ def notes_on(
         biased = own.bias.index[own.bias.abs() > 0]
         if own.failure:
             notes.append(f"The analysis {name!r} is unavailable. {own.failure}")
-        elif len(biased):
+        elif len(unknown := own.actual.index[np.isnan(np.diag(own.actual))]):
+            notes.append(f"The analysis {name!r} cannot determine {listed(unknown)}.")
+        if len(biased):
             notes.append(
                 f"The analysis {name!r} is biased for {listed(biased)}. Its power "
                 "counts the rejections that the bias brings."
             )
-    if found.error > _NOTICEABLE:
+    if (moved := max(found.change.variance, found.change.others)) > _NOTICEABLE:
         notes.append(
-            f"The variances moved by up to {percent(found.error)} at the last "
-            "refinement of the integrals, and may be off by about that."
+            "The last refinement of the integrals moved the first equation's variances "
+            f"by up to {percent(found.change.variance)}, and any other by up to "
+            f"{percent(moved)}."
         )
     return notes
 
@@ -138,7 +142,7 @@ def _count(rows: float) -> str:
 
 
 def _share(share: float) -> str:
-    return "n/a" if np.isnan(share) else percent(min(share, 0.999))
+    return "n/a" if np.isnan(share) else ">99.9%" if share > 0.999 else percent(share)
 
 
 def _rows(rows: float) -> str:

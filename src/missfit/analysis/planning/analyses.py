@@ -10,8 +10,7 @@ import numpy as np
 
 from missfit.analysis.planning.truth import Truth
 from missfit.display.text import listed
-from missfit.errors import NotIdentifiedError
-from missfit.model.checks import never_together
+from missfit.errors import ModelError, NotIdentifiedError
 from missfit.model.parameters import Parameters
 from missfit.model.rows import needed_by
 from missfit.numerics.arrays import Array, Mask
@@ -50,14 +49,21 @@ class Analysis:
 
     @cached_property
     def basis(self) -> Array:
-        return self.parameters.space.directions()
+        basis = self.parameters.space.directions()
+        if not basis.size:
+            raise ModelError("Every parameter is known. Leave some to be estimated.")
+        return basis
+
+    @property
+    def needed(self) -> list[str]:
+        """The variables that a row must show."""
+        written = [e.source for e in self.truth.bound.equations]
+        cases = "all" if self.name == AT_RANDOM else self.name
+        return needed_by(self.truth.specified, written, cases)
 
     def uses(self, values: Array) -> Mask:
         """Which of these rows (variables, N) it keeps. A censored response is seen."""
-        bound = self.truth.bound
-        written = [e.source for e in bound.equations]
-        cases = "all" if self.name == AT_RANDOM else self.name
-        needed = needed_by(self.truth.specified, written, cases)
+        bound, needed = self.truth.bound, self.needed
         shown, response = ~np.isnan(values), bound.equations[0].response
         shown[response] |= bound.bounded(values)[response]
         return np.asarray(shown[[bound.position[n] for n in needed]].all(axis=0))
@@ -72,38 +78,34 @@ class Analysis:
             for k in (k for k in e.parents.tolist() if k not in bound.latent):
                 free = ~parameters.held[bound.coefficients_on(e, [k])]
                 if free.any() and not together[e.response, k]:
-                    raise never_together(
-                        {
-                            bound.columns[j].name: round(together[j, j])
-                            for j in (e.response, k)
-                        }
+                    raise NotIdentifiedError(
+                        f"{e.variable!r} and {bound.columns[k].name!r} are never "
+                        "observed together, so the design cannot determine their "
+                        "association. Add a pattern that has both, or drop the term."
                     )
 
-    def inverse(self, information: Array) -> Array:
-        """Within the free directions; an error if some are not identified."""
-        basis = self.basis
+    def determined(self, information: Array) -> tuple[Array, Mask]:
+        """The directions on which there is information, and the parameters without."""
+        basis, parameters = self.basis, self.parameters
         within = basis.T @ information @ basis
         diagonal = np.diag(within)
         scale = np.sqrt(np.maximum(diagonal, 0))
         scale[diagonal <= _NOTHING * diagonal.max()] = np.inf
         sizes, vectors = np.linalg.eigh(within / np.outer(scale, scale))
-        if sizes[0] < _SINGULAR:
-            scale[np.isinf(scale)] = 1
-            flat = vectors[:, sizes < _SINGULAR] / scale[:, None]
-            raise self._undetermined(basis @ np.linalg.qr(flat)[0])
-        root = basis @ (vectors / scale[:, None] / np.sqrt(sizes))
-        return np.asarray(root @ root.T)
-
-    def _undetermined(self, flat: Array) -> NotIdentifiedError:
-        parameters = self.parameters
+        scale[np.isinf(scale)] = 1
+        flat = basis @ np.linalg.qr(vectors[:, sizes < _SINGULAR] / scale[:, None])[0]
         moves = np.linalg.norm(parameters.matrix @ flat, axis=1)
-        moved = moves > 1e-4 * np.linalg.norm(parameters.matrix, axis=1)
-        names = itertools.compress(parameters.names, moved)
-        return NotIdentifiedError(
-            f"The design cannot determine {listed(names)}, however many rows it has. "
-            "Add a pattern that shows those variables together, drop a term, or list "
-            "a parameter in known=."
-        )
+        unknown = moves > 1e-4 * np.linalg.norm(parameters.matrix, axis=1)
+        # Leaving rows out may cost some other equation's parameter, and no more.
+        whole = self.name in ("all", AT_RANDOM)
+        if unknown[slice(None) if whole else self.truth.bound.equations[0].span].any():
+            names = listed(itertools.compress(parameters.names, unknown))
+            raise NotIdentifiedError(
+                f"The design cannot determine {names}, however many rows it has. Add a "
+                "pattern that shows those variables together, drop a term, or list a "
+                "parameter in known=."
+            )
+        return parameters.space.directions(flat), unknown
 
 
 def of_mechanism(truth: Truth) -> Mask:

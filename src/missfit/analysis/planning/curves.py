@@ -102,7 +102,11 @@ def _axis(plan: Plan, against: Any) -> _Axis:
     if against == "n":
         grid = np.linspace(0.1, 2, 39) * plan.n
         return "Rows in the study", grid, lambda n: plan.changed(n=n)
-    if against == "fraction" and isinstance(patterns, TwoPhase):
+    if against == "fraction":
+        if not isinstance(patterns, TwoPhase):
+            raise ModelError(
+                "Only a two-phase design has a fraction. Plan one, or vary 'n'."
+            )
         return (
             "Fraction in phase two",
             np.linspace(0.05, 1, 20),

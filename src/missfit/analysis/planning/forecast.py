@@ -77,9 +77,10 @@ class Forecast:
         parameter, and on average for several.
         """
         own = list(names)
-        if self.failure or not set(own) <= set(self.truth.index):
+        variances = pd.Series(np.diag(self.reported), self.truth.index).reindex(own)
+        if variances.isna().any():
             return np.nan, np.nan
-        scale = np.sqrt(np.diag(self.reported.loc[own, own]))
+        scale = np.sqrt(variances.to_numpy())
         reported, actual = (
             matrix.loc[own, own].to_numpy() / np.outer(scale, scale)
             for matrix in (self.reported, self.actual)
@@ -95,7 +96,8 @@ def _named(limit: Limit, theta: Array, covariance: Array) -> Estimates:
     bound = limit.analysis.truth.bound
     values, jacobian = bound.parameters.natural(theta)
     natural = jacobian @ covariance @ jacobian.T
-    df = np.full(len(values), np.inf)
+    df, unknown = np.full(len(values), np.inf), limit.unknown
+    natural[unknown] = natural[:, unknown] = np.nan
     return joint_estimates(bound, values, (natural + natural.T) / 2, df, ())
 
 

@@ -14,9 +14,8 @@ from missfit.analysis.coefficients import coefficients_of
 from missfit.analysis.planning import account, curves
 from missfit.analysis.planning.analyses import AT_RANDOM
 from missfit.analysis.planning.forecast import Forecast
-from missfit.analysis.planning.limits import observed_limits
 from missfit.analysis.planning.pilot import check_has_all_rows, pilot_truth
-from missfit.analysis.planning.refinement import Refined, refined
+from missfit.analysis.planning.refinement import Refined, from_pilot, refined
 from missfit.analysis.planning.request import Request, read_size
 from missfit.analysis.planning.samples import sample
 from missfit.analysis.planning.setting import population_of, with_known
@@ -50,7 +49,8 @@ class Plan:
     patterns
         The expected rows, by tuple of observed variables.
     error
-        The relative change in the variances at the last refinement of the integrals.
+        The most that the last refinement of the integrals changed a variance in the
+        first equation, as a share of it.
     """
 
     def __init__(self, request: Request) -> None:
@@ -58,19 +58,16 @@ class Plan:
         self.notes: list[str] = []
         with numerical_work():
             found = self._solved()
-            error = np.nan if request.uses_pilot_rows else found.error
             self._forecasts = {
-                own.analysis.name: Forecast.of(own, error) for own in found.limits.each
+                own.analysis.name: Forecast.of(own, found.change.bias)
+                for own in found.limits.each
             }
         whole = [own for k, own in self._forecasts.items() if k in ("all", AT_RANDOM)]
         if all(own.failure for own in whole):
             raise NotIdentifiedError(whole[-1].failure)
         self._truth = truth = found.limits.each[0].analysis.truth
-        self.model, self.error, self._method = (
-            truth.specified,
-            found.error,
-            found.method,
-        )
+        self.model, self._method = truth.specified, found.method
+        self.error = float(found.change.variance)
         self.patterns = self.n * account.pattern_shares(truth, found.limits)
         self.notes += account.notes_on(request, self._forecasts, found)
 
@@ -78,13 +75,12 @@ class Plan:
         request = self._request
         if request.pilot is None or not request.uses_pilot_rows:
             self._population = population_of(request, self.notes)
-            return refined(self._population, self.n)
+            return refined(self._population)
         check_has_all_rows(request.pilot)
         fitted = request.pilot._fitted
         truth = with_known(pilot_truth(request.pilot, {}), request.known)
         robust = fitted.robust and fitted.design is None
-        limits = observed_limits(truth, fitted.solution.level, robust)
-        return Refined(limits, "the pilot's observed information", 0.0)
+        return from_pilot(truth, fitted.solution.level, robust)
 
     @property
     def params(self) -> pd.Series[float]:

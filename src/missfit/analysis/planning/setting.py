@@ -26,8 +26,10 @@ from missfit.analysis.planning.truth import (
     with_automatic,
 )
 from missfit.errors import ModelError
+from missfit.likelihood import Completions
+from missfit.likelihood.factored.likelihood import distinct_rows
 from missfit.model import identification
-from missfit.model.derived import sources
+from missfit.model.derived import Indicator, sources
 from missfit.model.expression import squeezed
 from missfit.model.rowless import RowlessModel
 from missfit.model.sample import read_column
@@ -42,13 +44,22 @@ def population_of(request: Request, notes: list[str]) -> Population:
     truth = with_known(truth, request.known)
     values = np.full((len(truth.bound.columns), design.table.rows), np.nan)
     values[truth.given] = given
+    label = distinct_rows(Completions(given, design.weights))[2]
 
     def stratum(form: Form) -> Stratum:
         names = form.chance.names if form.chance else ()
         others = (n for n in names if n not in truth.bound.position)
         columns = [read_column(design.table, n, categorical=True) for n in others]
         beside = {column.name: column.decode(column.values) for column in columns}
-        return Stratum(form, values, *design.rows_of(form), beside)
+        rows, weights = design.rows_of(form)
+        if not beside:  # rows that are alike need one integral
+            total, example = np.bincount(label[rows], weights), np.zeros_like(label)
+            example[label[rows]] = rows
+            rows, weights = (
+                example[np.flatnonzero(total)],
+                total[total > 0].astype(float),
+            )
+        return Stratum(form, values, rows, weights, beside)
 
     if isinstance(truth.bound, RowlessModel):
         whole = Population(
@@ -168,6 +179,14 @@ def _check_gaps(population: Population) -> None:
                 f"bounds= says that every gap in {name!r} lies in its range, and the "
                 "plan gives it other gaps too. Drop one of the two."
             )
+    chances = [stratum.form.chance for stratum in population.strata]
+    for name in (
+        n for n in bound.position if isinstance(n, Indicator) and any(chances)
+    ):
+        raise ModelError(
+            f"A fraction that varies cannot be planned beside the term {name.label}. "
+            "Give the fraction as a number, or write a missingness equation."
+        )
     values = bound.values.copy()
     values[[bound.position[name] for name in hidden], 0] = np.nan
     identification.check(replace(bound, values=values), model)

@@ -13,6 +13,7 @@ from missfit.analysis.model_file.verb import plan_keywords
 from missfit.analysis.planning.request import Request, overridden
 from missfit.analysis.planning.result import Plan
 from missfit.analysis.result import Fit
+from missfit.errors import ModelError
 from missfit.model.spec import Model, read_names
 
 
@@ -55,9 +56,9 @@ def plan(
     stated = {"params": params, "patterns": patterns, "n": n, "design": design}
     stated |= {"known": read_names(known) or None, "weights": weights}
     if isinstance(model, str | os.PathLike) and is_model_file(model):
-        return Plan(
-            Request.of(**_beside_file(plan_keywords(model), stated), **keywords)
-        )
+        for name in keywords:
+            raise ModelError(f"{name}= was given beside a model file. Put it there.")
+        return Plan(Request.of(**_beside_file(plan_keywords(model), stated)))
     return Plan(Request.of(model, **stated, **keywords))
 
 

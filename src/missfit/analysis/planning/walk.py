@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import cast
 
 import numpy as np
+from scipy.special import ndtr
 
 from missfit.analysis.drawing import Drawing
 from missfit.analysis.drawn_gaps import DrawnGaps
@@ -53,8 +54,17 @@ class Walk:
         self._members = [e.response for e in truth.bound.correlated]
         self._errors: dict[int, Array] = {}  # of the members so far, by their number
 
-    def through(self, steps: Sequence[BoundEquation], listed: Collection[int]) -> None:
-        """The responses in `listed` take every value, and the others are integrated."""
+    def through(
+        self,
+        steps: Sequence[BoundEquation],
+        listed: Collection[int],
+        thin: bool = False,
+    ) -> None:
+        """The responses in `listed` take every value, and the others are integrated.
+
+        With `thin`, a row that has one gap keeps only one outcome of each later hazard,
+        so that complete rows are exact, and yet the rows do not double at each.
+        """
         members = [e for e in steps if e.response in self._members]
         for e in steps:
             self._mark_gaps(e)
@@ -63,7 +73,7 @@ class Walk:
             elif e.response in self._members:
                 self._list_correlated(e, e is members[-1])
             else:
-                self._list(e)
+                self._list(e, thin and bool(e.source.gap))
             self._hazards += [e] if e.source.gap else []
 
     def finished(self, gaps_only: bool) -> Completions:
@@ -108,13 +118,21 @@ class Walk:
             drawn = self._drawn(e, itertools.chain([self._next_scores()], later), {})
         self.values[e.shown] = drawn
 
-    def _list(self, e: BoundEquation) -> None:
+    def _list(self, e: BoundEquation, thin: bool) -> None:
         log_strides = self._branch_by_value(e)
         cases = Cases.whole(self._bound, self.values)
         known = None if e.known is None else cases.of(e.known)
         regression = e.regression(cases.features, cases.of(e.response), known)
         found = regression.derivatives(self._truth.theta, 0)
-        self._weigh(np.exp(np.ravel(found.value) + log_strides))
+        chances = np.exp(np.ravel(found.value) + log_strides)
+        if thin:
+            lacking = self._gaps().lacking(self._truth.variables).values()
+            incomplete = np.logical_or.reduce([np.zeros(len(chances), bool), *lacking])
+            below = chances.reshape(-1, len(support(e))).cumsum(axis=1).ravel()
+            uniforms = ndtr(self._next_scores())
+            drawn = (below - chances <= uniforms) & (uniforms < below)
+            chances = np.where(incomplete, drawn, chances)
+        self._weigh(chances)
 
     def _list_correlated(self, e: BoundEquation, last: bool) -> None:
         """Each category, then the error within it: a smooth integrand (Genz 1992)."""
@@ -218,8 +236,8 @@ def is_count(e: BoundEquation) -> bool:
     return isinstance(e.family, Count) or (e.family.categorical and e.known is not None)
 
 
-def is_discrete(e: BoundEquation) -> bool:
-    return is_count(e) or e.family.support(np.empty(0), None) is not None
+def is_category(e: BoundEquation) -> bool:
+    return not is_count(e) and e.family.support(np.empty(0), None) is not None
 
 
 def support(e: BoundEquation) -> Array:

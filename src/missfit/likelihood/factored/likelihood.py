@@ -104,6 +104,12 @@ class FactoredLikelihood:
     def is_sampled(self) -> bool:
         return any(partition.is_sampled for partition in self._partitions)
 
+    @property
+    def work(self) -> int:
+        """The rows, and the points at which they are evaluated under the rules laid."""
+        pieces = (piece for partition in self._partitions for piece in partition.pieces)
+        return int(self._starts[-1]) + sum(piece.points for piece in pieces)
+
     def adapt(self, theta: Array, level: int) -> None:
         self._last = None
         self.laid = theta, level  # with which a saved fit lays the same nodes

@@ -43,6 +43,10 @@ class Piece:
     kept: Block | None = None
     mode: Array | None = None  # of a latent variable, when the rules were laid
 
+    @property
+    def points(self) -> int:
+        return len(self.nodes) * _points(self.kind, self.rung)
+
     def block(self) -> Block:
         return self.kept or Block(self.rows, self.nodes, self.kind)
 
