@@ -43,7 +43,7 @@ class Curve:
     plot: str | None = None
 
     def of(
-        self, result: "Plan", term: str | None, power: float, alpha: float
+        self, result: "Plan", term: str | None, power: float, alpha: float, null: float
     ) -> "pd.DataFrame":
         against: Any = "n" if self.against is None else self.against
         variables = {name for pattern in result.patterns.index for name in pattern}
@@ -55,9 +55,9 @@ class Curve:
         grid = assignments.grids("--values", [self.values or "auto"])
         what = self.what or "power"
         options = {
-            "power": {"alpha": alpha},
+            "power": {"alpha": alpha, "null": null},
             "coverage": {"alpha": alpha},
-            "sample_size": {"alpha": alpha, "power": power},
+            "sample_size": {"alpha": alpha, "power": power, "null": null},
         }.get(what, {})
         values = None if grid == "auto" else grid
         return result.curve(against, values, term, what, **options)
@@ -70,6 +70,7 @@ def plan(
     term: str | None = None,
     power: float = 0.8,
     alpha: float = 0.05,
+    null: float = 0.0,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
     planning: Planning | None = None,
     curve: Curve | None = None,
@@ -91,6 +92,8 @@ def plan(
         The power for which the sample size is found. The default is 0.8.
     alpha
         The level of the tests. The default is 0.05.
+    null
+        The value that the tests are of, such as a margin. The default is 0.
     as_json
         Print one JSON object in place of the summary.
     """
@@ -108,8 +111,9 @@ def plan(
             reading or Reading(),
         )
         result = plan_study(**keywords)
-        asked = term, power, alpha
-        report = _record(result, *asked) if as_json else result.summary(*asked)
+        asked = term, power, alpha, null
+        summary = result.summary(term, power, alpha, null=null)
+        report = _record(result, *asked) if as_json else summary
         table = None if curve == Curve() else curve.of(result, *asked)
     if table is not None and curve.plot is not None:
         output.save_picture(lambda: curves.plot(table, None), curve.plot)
@@ -128,7 +132,7 @@ def plan(
 
 
 def _record(
-    result: "Plan", term: str | None, power: float, alpha: float
+    result: "Plan", term: str | None, power: float, alpha: float, null: float
 ) -> dict[str, Any]:
     def by_term(figures: Any) -> Any:
         return figures.to_dict("index") if term is None else {term: figures.to_dict()}
@@ -145,8 +149,8 @@ def _record(
         ],
         **{name: getattr(result, name).to_dict() for name in series},
         **{name: getattr(result, name).to_dict("index") for name in tables},
-        "power": by_term(result.power(term, alpha)),
-        "sample_size": by_term(result.sample_size(term, power, alpha)),
+        "power": by_term(result.power(term, alpha, null=null)),
+        "sample_size": by_term(result.sample_size(term, power, alpha, null=null)),
     }
 
 

@@ -88,15 +88,15 @@ def notes_on(
     return notes
 
 
-def summary(plan: Plan, term: Term, power: float, alpha: float) -> Summary:
+def summary(plan: Plan, term: Term, power: float, alpha: float, null: float) -> Summary:
     names = plan._coefficients if term is None else plan._names(term)
     analyses = plan.identified.index[plan.identified]
     figures = {
         "SE": plan.se.loc[names],
         "Bias": plan.bias.loc[names],
-        "Power": pd.DataFrame([plan.power(n, alpha) for n in names]),
+        "Power": pd.DataFrame([plan.power(n, alpha, null=null) for n in names]),
         f"Rows for {100 * power:g}%": pd.DataFrame(
-            [plan.sample_size(n, power, alpha) for n in names]
+            [plan.sample_size(n, power, alpha, null=null) for n in names]
         ),
     }
     formats: list[Callable[[float], str]] = [number, number, _share, _rows]
@@ -120,7 +120,7 @@ def summary(plan: Plan, term: Term, power: float, alpha: float) -> Summary:
         lines.append(f"{more:,} rarer patterns")
     facts = [
         ("Rows", _count(plan.n)),
-        ("Test", f"two-sided Wald, at the {100 * alpha:g}% level, in large samples"),
+        ("Test", f"of {null:g}; two-sided Wald at {100 * alpha:g}%, in large samples"),
         ("Computed by", plan._method),
     ]
     if plan._request.known:

@@ -252,10 +252,15 @@ class Plan:
             return sample(self._population, max(round(self.n), 1), read_seed(seed))
 
     def summary(
-        self, term: Term = None, power: float = 0.8, alpha: float = 0.05
+        self,
+        term: Term = None,
+        power: float = 0.8,
+        alpha: float = 0.05,
+        *,
+        null: float = 0.0,
     ) -> Summary:
         """Each coefficient's error, bias, power and sample size, by analysis."""
-        return account.summary(self, term, power, alpha)
+        return account.summary(self, term, power, alpha, null)
 
     def __repr__(self) -> str:
         return repr(self.summary())
