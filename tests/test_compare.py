@@ -126,3 +126,20 @@ def test_a_failed_method_shows_in_the_exit_status(run, tmp_path):
         "compare", tmp_path / "d.csv", "event ~ x * w", "--max-iterations", 1, "--m", 2
     )
     assert (done.status, "WARNING" in done.out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        lambda data: mf.compare("y ~ x", data, "imputation", m=2).fits["imputation"],
+        lambda data: mf.fit("y ~ x", data, cov="bootstrap", control={"replicates": 3}),
+    ],
+)
+def test_unseeded_draws_follow_the_seed_of_a_study(method):
+    def errors(seed):
+        table = with_gaps(make_table(60), "x")
+        found = mf.study(lambda _: table, method, {"x": 0.5}, 2, seed=seed)
+        return found.estimates["se"].tolist()
+
+    assert errors(1) == errors(1) != errors(2)
+    assert len(set(errors(1))) == 2

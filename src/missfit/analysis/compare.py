@@ -14,6 +14,7 @@ import pandas as pd
 from missfit.analysis.impute.request import MAX_IMPUTATIONS, read_count
 from missfit.analysis.job import Job
 from missfit.analysis.pooled.fits import PooledFit
+from missfit.analysis.repeated import seed_for
 from missfit.analysis.result import Fit
 from missfit.analysis.weighting.verb import weights
 from missfit.display.comparison import comparison_plot
@@ -62,6 +63,8 @@ def compare(
         raise ModelError(
             f"{name!r} is not a method to compare." + suggestion(name, METHODS)
         )
+    if keywords.get("seed") is None:
+        keywords["seed"] = seed_for(None)
     job = Job.of(model, data, **keywords)
     job.check_all_cases("a comparison")
     fits: dict[str, Result] = {}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+from missfit.analysis.repeated import seed_for
 from missfit.analysis.sampling import Frequencies, select
 from missfit.analysis.simulate import read_seed
 from missfit.data.table import Table
@@ -76,10 +77,12 @@ class Job:
         check_choice("cases", cases, CASES)
         check_choice("cov", given.get("cov"), COVARIANCES)
         check_choice("method", method, METHODS)
+        # A fit that draws follows the seed of a study that it is part of.
+        draws = method == "mcem" or given.get("cov") == "bootstrap"
         settings = {
             "method": method,
             "control": Control.of(given.get("control")),
-            "seed": read_seed(given.get("seed")),
+            "seed": (seed_for if draws else read_seed)(given.get("seed")),
             "n_jobs": read_workers(given.get("n_jobs")),
         }
         table = read_table(data)
