@@ -609,3 +609,18 @@ def test_tables_that_cannot_take_the_gaps_are_refused(small):
         mf.ampute(small.assign(y=small.y.shift()), "z", rate=0.3, waves=WAVES)
     with pytest.raises(mf.ModelError, match="only 0 are left"):
         mf.ampute(small.assign(g=" "), "missing(g) ~ y", rate=0.3)
+
+
+def test_a_mapping_is_not_taken_for_its_keys(small):
+    with pytest.raises(mf.ModelError, match="not a mapping"):
+        mf.ampute(small, {"y": "x"}, rate=0.3)
+
+
+def test_a_complete_table_that_is_unlike_the_data_is_refused(small):
+    mask = mf.ampute(small, "y", rate=0.5, seed=1).isna()
+
+    with pytest.raises(mf.DataError, match="isna"):
+        mf.ampute(small, like=mask)
+    with pytest.raises(mf.DataError, match="none of the data's columns"):
+        mf.ampute(small, like=pd.DataFrame({"other": [1, 2]}))
+    assert mf.ampute(mask, like=mask).equals(mask)

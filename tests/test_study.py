@@ -502,3 +502,45 @@ def test_bad_input_is_refused(change, message):
 
     with pytest.raises(mf.MissfitError, match=message):
         mf.study(**arguments | change)
+
+
+@pytest.mark.parametrize(
+    "generate",
+    [
+        lambda n=3, seed=None: seed,
+        lambda *, seed: seed,
+        lambda seed, /: seed,
+        lambda k, n=3: k,
+    ],
+)
+def test_the_seed_reaches_the_argument_of_that_name(generate):
+    found = mf.study(generate, float, {"m": 0}, 3, seed=1).estimates
+
+    assert list(found["estimate"]) == list(found["seed"])
+
+
+@pytest.mark.parametrize("generate", [lambda: 1, lambda n, seed=0: n, lambda a, b: a])
+def test_a_generator_that_needs_more_than_a_seed_is_refused(generate):
+    with pytest.raises(mf.ModelError, match="function of a seed"):
+        mf.study(generate, float, {"m": 0}, 3)
+
+
+def test_a_lone_method_cannot_change_the_data_of_later_replicates():
+    shared = [1.0, 2.0]
+
+    found = mf.study(lambda seed: shared, list.pop, {"m": 0}, 2).estimates
+
+    assert list(found["estimate"]) == [2, 2]
+    assert shared == [1, 2]
+
+
+def test_gaps_made_in_a_method_follow_the_seed_of_the_study():
+    full = pd.DataFrame({"x": np.arange(50.0) ** 2})
+
+    def means():
+        method = {"mean": lambda data: mf.ampute(data, rate=0.5)["x"].mean()}
+        study = mf.study(lambda seed: full, method, {"m": 0}, 3, seed=1)
+        return list(study.estimates["estimate"])
+
+    assert means() == means()
+    assert len(set(means())) == 3

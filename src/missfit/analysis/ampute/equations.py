@@ -26,6 +26,11 @@ def read_equations(
             "Say how to make the gaps: equations such as 'missing(x) ~ y' with a "
             "rate=, or like=, or patterns=."
         )
+    if isinstance(given, Mapping):
+        raise ModelError(
+            "equations must be a list, not a mapping. Give shares as rate={'y': 0.3}, "
+            "and predictors as 'missing(y) ~ x'."
+        )
     if given is None:
         every = [name for name in table.names if not name.endswith(SUFFIX)]
         given = list(rate.keys()) if hasattr(rate, "keys") else every

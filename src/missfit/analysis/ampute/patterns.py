@@ -41,6 +41,7 @@ class Shares:
                 "column." + suggestion(name, table.names)
             )
         if not names:
+            _check_complete(table, other)
             return Shares([], np.empty((0, 1), dtype=bool), np.ones(1))
         masks = np.array([seen[name] for name in names])
         found = Patterns.of(masks, ~masks, np.ones(other.rows, np.int64))
@@ -83,3 +84,22 @@ class Shares:
         counts = np.diff(np.floor(ends + rng.random()).astype(np.intp))
         of_row = rng.permutation(np.repeat(np.arange(len(counts)), counts))
         return {name: own[of_row] for name, own in hidden.items()}
+
+
+def _check_complete(table: Table, like: Table) -> None:
+    """A table with no gaps may be meant, unless it cannot be like the data."""
+    shared = [name for name in like.names if name in table.names]
+    if not shared:
+        raise DataError(
+            "like= has no gaps, and none of the data's columns. Give a table whose "
+            "columns have the same names."
+        )
+
+    def flags(own: Table) -> bool:
+        return all(own.series(name).dtype.kind == "b" for name in shared)
+
+    if flags(like) and not flags(table):
+        raise DataError(
+            "like= holds only True and False, and has no gaps to copy. Give the "
+            "incomplete table itself, not its isna()."
+        )

@@ -12,7 +12,7 @@ from missfit.analysis.ampute.equations import read_equations
 from missfit.analysis.ampute.mechanism import Mechanism
 from missfit.analysis.ampute.patterns import Shares
 from missfit.analysis.job import read_table
-from missfit.analysis.simulate import read_seed
+from missfit.analysis.repeated import seed_for
 from missfit.errors import ModelError
 from missfit.families import Family
 from missfit.model.spec import Model
@@ -58,7 +58,7 @@ def ampute(
     family, causes, waves, reasons
         As in `mf.Model`. A `family` that is one name serves every equation.
     """
-    table, seed = read_table(data), read_seed(seed)
+    table, seed = read_table(data), seed_for(seed)
     options: dict[str, Any] = {"family": family, "waves": waves, "reasons": reasons}
     if like is None and patterns is None:
         model = read_equations(table, equations, rate, causes=causes, **options)

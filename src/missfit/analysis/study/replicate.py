@@ -91,11 +91,12 @@ class Experiment:
         return Repetition(stream(self.seed, STREAM, part, *task.key))
 
     def _own(self, data: Any) -> Any:
-        if len(self.methods) == 1:
-            return data
+        """Even a lone method gets a copy: `generate` may give one table each time."""
         try:
             return copy.deepcopy(data)
         except Exception as error:
+            if len(self.methods) == 1:
+                return data
             raise ModelError(
                 f"Each method needs its own copy of the data, and what generate gave "
                 f"cannot be copied ({error}). Return tables, arrays or plain values."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import warnings
 from collections import Counter
@@ -33,7 +34,7 @@ Given = Callable[..., Any] | Model | str | Sequence[str]
 
 
 def study(
-    generate: Callable[[Any], Any],
+    generate: Callable[..., Any],
     methods: Given | Mapping[str, Given],
     truth: Mapping[str, float] | pd.Series[float],
     replicates: int | Iterable[Any] = 1_000,
@@ -50,7 +51,7 @@ def study(
     Parameters
     ----------
     generate
-        Takes a seed and gives one data set, of any type.
+        Takes a seed, first or as `seed`, and gives one data set of any type.
     methods
         One method, or a mapping from names to methods. Each is a model for `mf.fit`, or
         a function of the data that gives a result with `params` and `bse` or
@@ -73,11 +74,7 @@ def study(
     keep
         A function of a method's result, whose values go in `Study.runs`.
     """
-    if not callable(generate):
-        raise ModelError(
-            "study takes a function of a seed first, as in "
-            "lambda seed: mf.simulate(model, params, 200, seed=seed)."
-        )
+    generate = _read_generate(generate, isinstance(replicates, Iterable))
     if not (keep is None or callable(keep)):
         raise ModelError("keep must be a function of a result, as in lambda f: f.llf.")
     critical_value(alpha, math.inf)  # refuses a bad alpha
@@ -113,6 +110,33 @@ def study(
     if warning := result._warning():
         warnings.warn(warning, ConvergenceWarning, stacklevel=2)
     return result
+
+
+def _read_generate(given: Callable[..., Any], listed: bool) -> Callable[[Any], Any]:
+    """A seed must not land on another argument: as n, it would fill the memory."""
+    if callable(given):
+        try:
+            signature = inspect.signature(given)
+        except ValueError:  # some built-in functions have none
+            return given
+        named = "seed" in signature.parameters
+        if named and _accepts(signature, seed=0):
+            return lambda seed: given(seed=seed)
+        first = next(iter(signature.parameters), None)
+        if _accepts(signature, 0) and (listed or not named or first == "seed"):
+            return given
+    raise ModelError(
+        "study takes a function of a seed first, and gives it nothing else, as in "
+        "lambda seed: mf.simulate(model, params, 200, seed=seed)."
+    )
+
+
+def _accepts(signature: inspect.Signature, *values: int, **named: int) -> bool:
+    try:
+        signature.bind(*values, **named)
+    except TypeError:
+        return False
+    return True
 
 
 def _read_methods(given: Any) -> dict[str, Method]:
