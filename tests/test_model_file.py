@@ -330,3 +330,49 @@ def test_help_does_not_import_pandas():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True)
 
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_levels_that_a_fit_does_not_use_are_noted(run, write):
+    path = write(
+        'equations = "diabetes ~ glu"\n'
+        'family = { name = "binomial", levels = ["Yes", "No"] }'
+    )
+
+    notes = record(run("fit", "example:pima_tr2", path, "--json"))["notes"]
+
+    assert any("levels of 'diabetes'" in x and "--levels" in x for x in notes)
+
+
+def test_an_option_can_undo_correlated(run, write):
+    equations = ["Ozone ~ Wind", "Temp ~ Wind"]
+    path = write(f"equations = {json.dumps(equations)}\ncorrelated = true")
+
+    undone = record(run("fit", AIR, path, "--correlated=false", "--json"))
+
+    assert undone["params"] == record(run("fit", AIR, *equations, "--json"))["params"]
+    assert "replaces 'correlated'" in undone["notes"][0]
+
+
+def test_a_default_that_is_spelt_out_needs_no_model(run):
+    defaults = "--covariates", "auto", "--causes", "ordered"
+
+    assert run("impute", AIR, "--m", "2", "--seed", "1", *defaults).status == 0
+
+
+def test_a_listed_column_may_have_an_open_bracket(run, write):
+    path = write("t (F,y,z\n1,2,3\n2,,1\n4,1,2\n", "data.csv")
+
+    found = record(run("describe", path, "--columns", "t (F,y", "--json"))
+
+    assert list(found["columns"]) == ["t (F", "y"]
+
+
+def test_a_path_that_starts_with_a_tilde_need_not_be_a_home(run, write):
+    with pytest.raises(mf.DataError, match="Cannot read"):
+        mf.read_model("~no_such_user/model.toml")
+    write("x\n0\n1\n", "~design.csv")
+    params = 'params = { "y~Intercept" = 0, "y~x" = 1, "sigma(y)" = 1 }'
+    path = write(f'{Y}n = 50\ndesign = "~design.csv"\n{params}')
+
+    assert run("plan", path).status == 0
+    assert run("impute", AIR, "--out", "~no_such_user/out.csv").status == 2

@@ -28,6 +28,7 @@ _BY_ENTRY = (
     "two_phase",
     "split_form",
 )
+_DEFAULTS = {"covariates": "auto", "causes": "ordered", "correlated": False}
 
 
 @Parameter(name="*", group="The model")
@@ -78,7 +79,7 @@ class Modelling:
     reasons: list[str] = field(default_factory=list)
     causes: Literal["ordered", "competing"] | None = None
     waves: list[str] = field(default_factory=list)
-    correlated: bool = False
+    correlated: bool | None = None
     cells: list[str] = field(default_factory=list)
     per_cell: list[str] = field(default_factory=list)
     latent: list[str] = field(default_factory=list)
@@ -103,7 +104,7 @@ class Modelling:
             "fixed": assignments.numbers("--fixed", self.fixed),
             "equal": assignments.equal_groups(self.equal),
         }
-        return {name: value for name, value in found.items() if value}
+        return {name: x for name, x in found.items() if x or x is False}
 
 
 @dataclass
@@ -153,9 +154,26 @@ def state(
                 "Not used, being only for planning: "
                 f"{', '.join(unused)} in the model file."
             )
+        stated.notes += _taken_from_data(stated.options.get("family", {}))
     if needed and not stated.equations:
         raise ModelError('Give a FORMULA, as in "y ~ x", or a file such as model.toml.')
     return stated
+
+
+def _taken_from_data(families: Keywords) -> list[str]:
+    """Someone who lists the levels expects their order to choose the event."""
+    remedies = {
+        "levels": " Order the column with --levels.",
+        "masses": "",
+        "values": "",
+    }
+    return [
+        f"Not used, as a fit takes them from the data: the {option} of {str(name)!r} "
+        f"in the model file.{remedy}"
+        for name, family in families.items()
+        for option, remedy in remedies.items()
+        if getattr(family, option, None) is not None
+    ]
 
 
 def gather(
@@ -173,7 +191,10 @@ def gather(
             "file, end its name in .toml."
         )
     if not paths:
-        return Stated(equations, None, modelling.keywords(equations, columns))
+        given = modelling.keywords(equations, columns)
+        # With no file to overrule, a default says nothing, and needs no model.
+        options = {name: x for name, x in given.items() if x != _DEFAULTS.get(name)}
+        return Stated(equations, None, options)
     if len(paths) > 1:
         raise ModelError(
             f"{paths[0]!r} and {paths[1]!r} are both model files; give only one."

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ def check_target(path: str | None, source: str, suffixes: Sequence[str]) -> None
     """Before any work is done: a file that can be written, and is not the input."""
     if path is None:
         return
-    target, given = Path(path).expanduser(), Path(source).expanduser()
+    target, given = Path(expanduser(path)), Path(expanduser(source))
     if target.exists() and given.exists() and target.samefile(given):
         raise DataError(
             f"{path!r} is the input file, which is never written over. Give another "

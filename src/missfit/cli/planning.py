@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
+from os.path import exists, expanduser
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -85,7 +86,7 @@ class Planning:
     def _design(self, known: Container[str]) -> Any:
         if len(self.design) == 1:
             (text,) = self.design
-            if "=" not in text or Path(text).expanduser().exists():
+            if "=" not in text or exists(expanduser(text)):
                 return Path(text)
         paths = _by_pattern("--design", self.design, "x,y=first.csv", known)
         return {pattern: Path(path) for pattern, path in paths.items()}

@@ -48,7 +48,7 @@ class ModelFile:
             raise DataError(
                 f"A model file is given by its path, not by a {type(path).__name__}."
             )
-        self.path = Path(path).expanduser()
+        self.path = Path(os.path.expanduser(path))
         self.document = document = read_document(self.path)
         with self.naming():
             for key, value in document.items():

@@ -24,8 +24,14 @@ def comma_names(texts: Iterable[str], known: Container[str] = ()) -> list[str]:
         quoted = name.count("`") == 2 and name[0] == name[-1] == "`"
         return name[1:-1] if quoted and name not in known else name
 
-    split = ([text] if text in known else split_at(",", text) for text in texts)
-    return [bare(name) for own in split for name in own if name]
+    def split(text: str) -> list[str]:
+        if text in known:
+            return [text]
+        # A column's name may have a bracket or a backtick that is never closed.
+        plain = [name.strip() for name in text.split(",")]
+        return plain if all(n in known for n in plain) else split_at(",", text)
+
+    return [bare(name) for text in texts for name in split(text) if name]
 
 
 def names_among(equations: Iterable[str], columns: Iterable[str] = ()) -> set[str]:

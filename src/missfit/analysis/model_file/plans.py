@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -129,7 +130,7 @@ def _check_one_form(planned: Keywords) -> None:
 def _source(file: ModelFile, given: Any) -> Any:
     """A path, taken from the model file's folder, or the table that is written out."""
     if isinstance(given, str):
-        return file.path.parent / Path(given).expanduser()
+        return file.path.parent / os.path.expanduser(given)
     if not isinstance(given, dict):
         return given
     if len(set(map(len, given.values()))) > 1:
