@@ -72,6 +72,21 @@ def test_patterns_may_be_shares_in_any_order_and_name_the_complete_predictors():
     same(plan(patterns={("x", "y"): 1, "y": 1}), plan(patterns=mf.two_phase("x", 0.5)))
 
 
+def test_tables_that_hold_different_levels_keep_their_order():
+    design = {
+        ("x", "y"): {"z": pd.Categorical(["usual", "new"], ["usual", "new"])},
+        ("y",): {"z": pd.Categorical(["new"])},
+    }
+    params = {name.replace("~z", "~z[T.new]"): x for name, x in NORMAL.items()}
+
+    assert "y~z[T.new]" in plan(params, None, design=design).params
+
+
+def test_a_fraction_that_is_an_expression_is_not_swapped_for_a_number():
+    with pytest.raises(mf.ModelError, match="is a number"):
+        plan(patterns=mf.two_phase("x", "expit(y)")).curve("fraction")
+
+
 def test_an_incomplete_predictor_gets_the_equation_that_a_fit_would_add():
     found = plan(model="y ~ x + z")
 
@@ -285,6 +300,11 @@ def without(name):
         ({"known": list(NORMAL)}, "Every parameter is known"),
         ({"bounds": {"x": (None, "z")}}, "come from columns"),
         ({"bounds": {"x": (None, 0)}}, "other gaps too"),
+        ({"known": {"sigma(y)": 2}}, "names only"),
+        (
+            {"bounds": {"y": (None, 0)}, "patterns": mf.two_phase("x", "expit(y)")},
+            "phase one does not always show",
+        ),
         ({"famliy": "poisson"}, "Did you mean 'family'"),
     ],
 )
@@ -322,5 +342,11 @@ def test_a_pilot_is_refused_where_its_rows_cannot_stand_for_the_study():
         mf.plan(pilot, {"y~x": 1})
     with pytest.raises(mf.ModelError, match="cases='complete'"):
         mf.plan(mf.fit(CHAIN, data, cases="complete"))
+    with pytest.raises(mf.ModelError, match="Only missingness equations"):
+        mf.plan([pilot, "z ~ 1"], {})
+    with pytest.raises(mf.ModelError, match="'w' is not a variable of the pilot"):
+        mf.plan([pilot, "missing(x) ~ w"], {})
+    with pytest.raises(mf.ModelError, match="'z' has gaps"):
+        mf.plan([pilot, "missing(z) ~ 1"], {"missing(z)~Intercept": 0})
     with pytest.raises(mf.ModelError, match="another model"):
         mf.plan("y ~ x", pilot)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from plan_designs import CHAIN, DESIGNS, NORMAL, Z, named
+from scipy import stats
 
 import missfit as mf
 from missfit.analysis.planning import refinement
@@ -188,3 +189,92 @@ def test_a_second_phase_may_follow_the_outcome_and_a_column_of_the_design():
     assert data.x.count() == pytest.approx(plan.patterns[("y", "x")], abs=4 * 87)
     assert_as_planned(plan, "all", mf.fit(CHAIN, data, cov="observed").joint)
     assert np.abs(plan.bias.loc["y~x", "complete"]) > 0.05
+
+
+PLAIN = ["y ~ x", "x ~ 1"]
+UNIT = named("y", Intercept=0, x=1) | {"x~Intercept": 0, "sigma(y)": 1, "sigma(x)": 1}
+
+
+def test_a_censored_response_has_tobits_information_and_selects_no_rows():
+    params = {"y~Intercept": 0.5, "sigma(y)": 1}
+    density, below = stats.norm.pdf(0.5), stats.norm.cdf(-0.5)
+
+    plan = mf.plan("y ~ 1", params, n=1, known="variances", bounds={"y": (None, 0)})
+    gappy = mf.plan(PLAIN, UNIT, mf.two_phase("x", 0.5), 200, bounds={"y": (None, 0)})
+
+    information = 1 - below - 0.5 * density + density**2 / below
+    assert plan.variance.to_numpy() == pytest.approx(1 / information, rel=1e-6)
+    assert not gappy.bias.any(axis=None)
+    assert gappy.variance["response"].equals(gappy.variance["all"].rename("response"))
+
+
+def test_a_censored_pilot_takes_its_own_patterns():
+    options = {"bounds": {"y": (None, 0)}}
+    plan = mf.plan(PLAIN, UNIT, mf.two_phase("x", 0.5), 2000, **options)
+    fit = mf.fit(PLAIN, plan.simulate(1), **options)
+
+    again = mf.plan(fit, patterns=mf.plan(fit).patterns)
+
+    assert again.se["all"].to_numpy() == pytest.approx(fit.joint.bse, rel=0.06)
+
+
+def test_from_a_pilot_each_analysis_has_the_errors_of_its_own_fit():
+    hazard = named("missing(x)", Intercept=0, y=3)
+    data = mf.simulate([*PLAIN, "missing(x) ~ y"], UNIT | hazard, 500, seed=5)
+    data["g"] = ["rare"] + ["usual"] * 499
+    data.loc[0, "x"] = 0.0
+    fit = partial(mf.fit, ["y ~ x + g", "x ~ 1"], data, cov="observed")
+
+    plan = mf.plan(fit())
+
+    for cases in ("complete", "all"):
+        own = fit(cases=cases).joint.bse
+        assert plan.se[cases].to_numpy() == pytest.approx(own, rel=1e-4)
+
+
+def test_equations_added_to_a_pilot_keep_its_own(pilot):
+    hazard = named("missing(y)", Intercept=-1, y=1)
+
+    plan = mf.plan([pilot, "missing(y) ~ y"], hazard | {"y~x": 0.1})
+
+    params = {**pilot.joint.params, **hazard, "y~x": 0.1}
+    stated = mf.plan([*CHAIN, "missing(y) ~ y"], params, n=400, design=Z)
+    pd.testing.assert_frame_equal(plan.variance, stated.variance, rtol=1e-6)
+    pd.testing.assert_frame_equal(plan.bias, stated.bias, rtol=1e-6)
+
+
+def test_a_pilots_automatic_categories_survive_a_new_mechanism():
+    fit = mf.fit("albumin ~ age + hepato", mf.datasets.load("pbc"))
+    hazard = named("missing(hepato)", Intercept=-7, albumin=2)
+
+    plan = mf.plan([fit, "missing(hepato) ~ albumin"], hazard, n=ROWS)
+
+    assert_as_planned(plan, "all", mf.fit(fit.model, plan.simulate(1)).joint)
+
+
+def test_a_rare_row_of_the_design_is_not_lost_among_sobol_points():
+    design = {"g": [0, 1], "w": [99_999, 1]}
+    make = partial(
+        mf.plan,
+        ["y ~ x + g", "x ~ 1"],
+        UNIT | {"y~g": 0},
+        n=1,
+        design=design,
+        weights="w",
+    )
+
+    rough = make(patterns=mf.two_phase("x", "0.5 + 0 * (y > 1)"))
+
+    exact = make(patterns=mf.two_phase("x", 0.5))
+    assert rough._method == "Sobol points"
+    pd.testing.assert_frame_equal(rough.variance, exact.variance, rtol=0.02)
+
+
+def test_the_log_of_a_normal_covariate_far_from_zero_is_allowed():
+    params = UNIT | {"x~Intercept": 25, "sigma(x)": 4}
+    params["y~log(x)"] = params.pop("y~x")
+
+    plan = mf.plan(["y ~ log(x)", "x ~ 1"], params, mf.two_phase("x", 0.5), 2)
+
+    logs = np.log(stats.norm(25, 4).ppf((np.arange(10**6) + 0.5) / 10**6))
+    assert plan.se.loc["y~log(x)", "complete"] == pytest.approx(1 / logs.std(), 1e-4)

@@ -21,6 +21,9 @@ LINEAR = BASE | {"y~x": 0.18, "sigma(y)": 1}
 PLANS = {
     "linear, counts": partial(mf.plan, CHAIN, LINEAR, COUNTS),
     "linear, gaps by outcome": partial(mf.plan, BY_OUTCOME, LINEAR | HAZARD, n=500),
+    "the same, 5,000 rows": partial(
+        mf.plan, BY_OUTCOME, LINEAR | HAZARD | {"y~x": 0.057}, n=5_000
+    ),
     "logistic, counts": partial(
         mf.plan, CHAIN, BASE | {"y~x": 0.4}, COUNTS, family="binomial"
     ),

@@ -150,9 +150,11 @@ def lines_plot(
 ) -> Axes:
     """Each has its own dashes, since two may lie on one another."""
     ax = ax or _new_axes(7, 4.5)
-    styles = zip(CURVES, itertools.cycle([":", "--", "-", "-."]), strict=False)
-    for (label, line), (colour, dashes) in zip(lines.items(), styles, strict=False):
-        ax.plot(grid, line, color=colour, linestyle=dashes, label=label)
+    styles = itertools.cycle([(":", 3), ("--", 4), ("-", 1.5), ("-.", 1.5)])
+    for (label, line), colour, (dashes, width) in zip(
+        lines.items(), CURVES, styles, strict=False
+    ):
+        ax.plot(grid, line, color=colour, linestyle=dashes, lw=width, label=label)
     ax.legend(frameon=False)
     return labelled(ax, x_label, y_label)
 

@@ -26,10 +26,12 @@ _NOTICEABLE = 0.005
 
 
 def pattern_shares(truth: Truth, limits: Limits) -> pd.Series[float]:
-    """The fullest patterns first."""
-    seen = limits.seen[[truth.bound.position[name] for name in truth.variables]]
+    """The fullest patterns first. A censored value counts as seen."""
+    bound, values = truth.bound, limits.patterns.values
+    seen = ~np.isnan(values) | bound.bounded(values)
+    seen = seen[[bound.position[name] for name in truth.variables]]
     first, pattern = distinct_columns(list(~seen))
-    shares, seen = np.bincount(pattern, limits.shares), seen[:, first]
+    shares, seen = np.bincount(pattern, limits.patterns.weights), seen[:, first]
     order = np.argsort(-seen.sum(axis=0), kind="stable")
     names = np.array([str(name) for name in truth.variables], dtype=object)
     labels = [tuple(names[own]) for own in seen.T[order]]
@@ -55,7 +57,7 @@ def notes_on(
             "Counts of patterns assume gaps that depend on the complete predictors "
             "alone. If they will depend on others, write missingness equations."
         )
-    elif request.patterns is None and len(found.limits.shares) == 1:
+    elif request.patterns is None and len(found.limits.patterns.weights) == 1:
         notes.append("With no patterns= and no missingness equation, no row has a gap.")
     pilot = request.pilot._fitted if request.pilot else None
     if pilot and (pilot.weighted or getattr(pilot, "design", None)):
@@ -79,12 +81,20 @@ def notes_on(
                 f"The analysis {name!r} is biased for {listed(biased)}. Its power "
                 "counts the rejections that the bias brings."
             )
-    if (moved := max(found.change.variance, found.change.others)) > _NOTICEABLE:
+    change = found.change
+    if (moved := max(change.variance, change.others)) == np.inf:
+        notes.append(
+            "The integrals did not settle, so these figures are rough. Check them with "
+            "mf.study(plan.simulate, ...)."
+        )
+    elif moved > _NOTICEABLE:
         notes.append(
             "The last refinement of the integrals moved the first equation's variances "
-            f"by up to {percent(found.change.variance)}, and any other by up to "
+            f"by up to {percent(change.variance)}, and any other by up to "
             f"{percent(moved)}."
         )
+    if request.size < 1.001:
+        notes.append("These figures are for one row. Give n, the size of the study.")
     return notes
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from missfit.analysis.planning.truth import Truth
 from missfit.display.text import listed
 from missfit.errors import ModelError, NotIdentifiedError
+from missfit.likelihood import Completions
 from missfit.model.parameters import Parameters
 from missfit.model.rows import needed_by
 from missfit.numerics.arrays import Array, Mask
@@ -68,9 +69,11 @@ class Analysis:
         shown[response] |= bound.bounded(values)[response]
         return np.asarray(shown[[bound.position[n] for n in needed]].all(axis=0))
 
-    def check_pairs(self, seen: Mask, counts: Array) -> None:
-        """As a fit does, for patterns (variables, G) with these numbers of rows."""
-        bound, parameters = self.truth.bound, self.parameters
+    def check_pairs(self, patterns: Completions) -> None:
+        """As a fit does."""
+        bound, parameters, values = self.truth.bound, self.parameters, patterns.values
+        seen = ~np.isnan(values) | bound.bounded(values)
+        counts = patterns.weights * self.uses(values)
         if not counts.any():
             raise NotIdentifiedError("The design has no such rows. Add some.")
         together = (seen * counts) @ seen.T
@@ -80,8 +83,8 @@ class Analysis:
                 if free.any() and not together[e.response, k]:
                     raise NotIdentifiedError(
                         f"{e.variable!r} and {bound.columns[k].name!r} are never "
-                        "observed together, so the design cannot determine their "
-                        "association. Add a pattern that has both, or drop the term."
+                        "observed together, which a fit needs for their association. "
+                        "Add a pattern that has both, or drop the term."
                     )
 
     def determined(self, information: Array) -> tuple[Array, Mask]:

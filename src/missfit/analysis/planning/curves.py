@@ -103,9 +103,10 @@ def _axis(plan: Plan, against: Any) -> _Axis:
         grid = np.linspace(0.1, 2, 39) * plan.n
         return "Rows in the study", grid, lambda n: plan.changed(n=n)
     if against == "fraction":
-        if not isinstance(patterns, TwoPhase):
+        if not isinstance(patterns, TwoPhase) or isinstance(patterns.fraction, str):
             raise ModelError(
-                "Only a two-phase design has a fraction. Plan one, or vary 'n'."
+                "Only a two-phase design whose fraction is a number can be drawn "
+                "against it. Plan one; or compare expressions with changed(patterns=)."
             )
         return (
             "Fraction in phase two",

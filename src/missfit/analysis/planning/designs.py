@@ -70,4 +70,14 @@ def _stacked(tables: Mapping[Any, Any]) -> tuple[pd.DataFrame, dict[Pattern, Ind
         if pattern_of(key) in parts:
             raise ModelError(f"design= has two tables for {key!r}. Join them.")
         parts[pattern_of(key)] = np.arange(start, start := start + table.rows)
-    return pd.concat(frames, ignore_index=True), parts
+    stacked = pd.concat(frames, ignore_index=True)
+    for name in stacked.columns:
+        kinds = (frame[name].dtype for frame in frames if name in frame)
+        # The table that has the most levels gives their order.
+        declared = [kind for kind in kinds if isinstance(kind, pd.CategoricalDtype)]
+        declared.sort(key=lambda kind: -len(kind.categories))
+        if declared:
+            levels = [x for kind in declared for x in kind.categories]
+            levels = list(dict.fromkeys([*levels, *stacked[name].dropna().unique()]))
+            stacked[name] = pd.Categorical(stacked[name], levels, declared[0].ordered)
+    return stacked, parts

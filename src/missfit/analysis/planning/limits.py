@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from missfit.numerics.optimise import Space, maximise
 
 _NAMES = ("complete", "response", "all")
 _ROUNDS, _STEPS = 6, 60
+_NEAR = 1e-6  # a squared distance from a maximum, in deviations for one row
 _NO_LIMIT = (
     "Its estimates run to infinity, since the rows that it keeps are so selected. Let "
     "every kind of row have some chance of being kept."
@@ -35,14 +37,14 @@ class Limit:
     reported: Array  # the covariance that the fit will report
     actual: Array  # the same, unless the analysis is biased
     unknown: Mask  # the parameters that it cannot determine
+    basis: Array  # the directions that it can
     failure: str | None = None
 
 
 @dataclass(frozen=True)
 class Limits:
     each: Sequence[Limit]
-    seen: Mask  # (variables, patterns)
-    shares: Array
+    patterns: Completions  # a row of each, weighted by its share
     work: int  # about the number of scores that were computed
 
 
@@ -78,10 +80,14 @@ def gaussian_limits(truth: Truth, parts: Iterable[Completions]) -> Limits:
             own = analysis.uses(rows.values)
             totals[k:] += chain.information(_taken(rows, own & ~earlier))
             earlier = own
-    patterns, pairs = tally.rows, zip(analyses, totals, strict=True)
-    found = [_unbiased(analysis, [total], patterns) for analysis, total in pairs]
-    work = len(patterns.weights) * len(truth.theta) ** 2 // 20
-    return Limits(found, ~np.isnan(patterns.values), patterns.weights, work)
+    patterns, found = tally.rows, []
+    for analysis, total in zip(analyses, totals, strict=True):
+        try:
+            analysis.check_pairs(patterns)
+            found.append(_unbiased(analysis, [total]))
+        except NotIdentifiedError as error:
+            found.append(_failed(analysis, total, error))
+    return Limits(found, patterns, len(patterns.weights) * len(truth.theta) ** 2 // 20)
 
 
 def general_limits(
@@ -89,38 +95,68 @@ def general_limits(
     rows: Completions,
     level: int,
     by_design: Callable[[Iterable[str]], bool],
-    sandwich: bool = False,
 ) -> Limits:
     """For any model. `level` is that of the integrals over each row's gaps.
 
-    An analysis is unbiased if the gaps that decide its rows are `by_design`. With
-    `sandwich`, the fits report robust errors.
+    An analysis is unbiased if the gaps that decide its rows are `by_design`.
     """
+
+    def limit(analysis: Analysis, rule: _Rule, selection: bool) -> Limit:
+        found = _unbiased(analysis, rule.informations)
+        deciding = truth.variables if selection else analysis.needed
+        safe = analysis.selection or by_design(deciding)
+        return found if safe else _biased(found, rule)
+
+    return _each_analysis(truth, rows, level, limit)
+
+
+def observed_limits(truth: Truth, level: int, robust: bool) -> Limits:
+    """From a pilot's own rows: what each analysis of them reports."""
+
+    def limit(analysis: Analysis, rule: _Rule, _: bool) -> Limit:
+        # A row that is fitted exactly has no score, and yet informs.
+        products, curvature = rule.informations
+        sizes, vectors = np.linalg.eigh(curvature)
+        either = products + vectors * np.abs(sizes) @ vectors.T
+        found = _unbiased(analysis, [either, curvature])
+        # Another equation may have no finite estimate in so few rows.
+        with suppress(NotIdentifiedError):
+            found = _biased(found, rule)
+        analysis.determined(found.information)
+        own = found.actual if robust else found.reported
+        return replace(found, reported=own, actual=own)
+
+    weights = truth.bound.weights
+    rows = Completions(truth.bound.values, weights / weights.sum())
+    return _each_analysis(truth, rows, level, limit)
+
+
+def _each_analysis(
+    truth: Truth,
+    rows: Completions,
+    level: int,
+    limit: Callable[[Analysis, _Rule, bool], Limit],
+) -> Limits:
+    """`limit` is also told whether the mechanism cannot be ignored."""
     patterns, selection = _Tally().add(rows).rows, not is_ignorable(truth, rows.values)
     plain, found, work = _without_mechanism(truth, rows), [], 0
     rule, kept = None, None
     for name in (*_NAMES, *[AT_RANDOM] * selection):
         analysis = Analysis(truth, name, selection and name == "all")
         own = analysis.uses(rows.values)
-        if not own.any():
-            found.append(
-                _unbiased(analysis, [np.zeros((len(truth.theta),) * 2)], patterns)
-            )
-            continue
-        if rule is None or kept != (own.tobytes(), analysis.selection):
-            rule = _Rule(
-                truth, _taken(rows if analysis.selection else plain, own), level
-            )
+        if own.any() and kept != (own.tobytes(), analysis.selection):
+            taken = _taken(rows if analysis.selection else plain, own)
+            rule = _Rule(truth, taken, level)
             kept, work = (own.tobytes(), analysis.selection), work + rule.work
-        limit = _unbiased(analysis, rule.informations, patterns)
-        deciding = truth.variables if selection else analysis.needed
-        if not (limit.failure or analysis.selection or by_design(deciding)):
-            limit = _biased(limit, rule)
-        elif sandwich:
-            robust = limit.reported @ rule.informations[0] @ limit.reported
-            limit = replace(limit, reported=robust, actual=robust)
-        found.append(limit)
-    return Limits(found, ~np.isnan(patterns.values), patterns.weights, work)
+        try:
+            analysis.check_pairs(patterns)
+            assert rule is not None
+            found.append(limit(analysis, rule, selection))
+        except NotIdentifiedError as error:
+            nothing = np.zeros((len(truth.theta), len(truth.theta)))
+            total = rule.informations[0] if rule and own.any() else nothing
+            found.append(_failed(analysis, total, error))
+    return Limits(found, patterns, work)
 
 
 class _Rule:
@@ -146,9 +182,9 @@ class _Rule:
         products = score_products(self._likelihood, theta, self._weights)
         return [products, self._likelihood.totals(theta, 2).information / self._scale]
 
-    def maximum(self, start: Array, space: Space) -> tuple[Array, list[Array]] | None:
-        """Where the expected log-likelihood is highest, and `informations` there."""
-        theta, likelihood = start, self._likelihood
+    def maximum(self, start: Limit, space: Space) -> tuple[Array, Array, list[Array]]:
+        """Where the log-likelihood is highest; the score and `informations` there."""
+        theta, likelihood = start.theta, self._likelihood
         for _ in range(_ROUNDS):
             optimum = maximise(
                 likelihood.totals,
@@ -156,44 +192,43 @@ class _Rule:
                 space,
                 tolerance=1e-13 * self._scale,
                 max_iterations=_STEPS,
-                curvature=self.informations[0] * self._scale,
+                curvature=start.information * self._scale,
                 finish=True,
             )
             moved, theta = np.abs(optimum.theta - theta).max(), optimum.theta
             if likelihood.is_exact or moved < 0.02:
                 break
             likelihood.adapt(theta, self._level)
-        return (theta, self._informations(theta)) if optimum.converged else None
+        return theta, optimum.totals.gradient / self._scale, self._informations(theta)
 
 
-def _unbiased(
-    analysis: Analysis, informations: Sequence[Array], patterns: Completions
-) -> Limit:
+def _unbiased(analysis: Analysis, informations: Sequence[Array]) -> Limit:
     """The first of `informations` decides what is identified; the last, how well."""
-    theta, values = analysis.truth.theta, patterns.values
-    seen = ~np.isnan(values) | analysis.truth.bound.bounded(values)
-    try:
-        analysis.check_pairs(seen, patterns.weights * analysis.uses(values))
-        basis, unknown = analysis.determined(informations[0])
-    except NotIdentifiedError as error:
-        return _failed(analysis, informations[0], str(error))
+    basis, unknown = analysis.determined(informations[0])
     for information in reversed(informations):
         if (inverse := _inverse(information, basis)) is not None:
-            return Limit(analysis, theta, information, inverse, inverse, unknown)
-    return _failed(analysis, informations[0], _NO_LIMIT)
+            theta = analysis.truth.theta
+            return Limit(analysis, theta, information, inverse, inverse, unknown, basis)
+    raise NotIdentifiedError(_NO_LIMIT)
 
 
 def _biased(start: Limit, rule: _Rule) -> Limit:
     """At the maximum of the expected log-likelihood, with the sandwich (White 1982)."""
-    analysis, basis = start.analysis, start.analysis.determined(rule.informations[0])[0]
-    space = replace(analysis.parameters.space, origin=start.theta, basis=basis)
-    if found := rule.maximum(start.theta, space):
-        theta, (products, information) = found
-        inverse = _inverse(information, basis)
-        if inverse is not None and np.trace(inverse) < 1e6 * np.trace(start.reported):
-            sandwich = inverse @ products @ inverse
-            return Limit(analysis, theta, information, inverse, sandwich, start.unknown)
-    return _failed(analysis, start.information, _NO_LIMIT)
+    space = start.analysis.parameters.space
+    space = replace(space, origin=start.theta, basis=start.basis)
+    theta, gradient, (products, information) = rule.maximum(start, space)
+    inverse = _inverse(information, start.basis)
+    # The search itself may stop short of its tolerance, where the integrals blur.
+    if not (
+        inverse is not None
+        and gradient @ inverse @ gradient < _NEAR
+        and np.trace(inverse) < 1e6 * np.trace(start.reported)
+    ):
+        raise NotIdentifiedError(_NO_LIMIT)
+    sandwich = inverse @ products @ inverse
+    return replace(
+        start, theta=theta, information=information, reported=inverse, actual=sandwich
+    )
 
 
 def _inverse(information: Array, basis: Array) -> Array | None:
@@ -206,10 +241,10 @@ def _inverse(information: Array, basis: Array) -> Array | None:
     return np.asarray(half.T @ half)
 
 
-def _failed(analysis: Analysis, information: Array, why: str) -> Limit:
+def _failed(analysis: Analysis, information: Array, why: Exception) -> Limit:
     theta, blank = analysis.truth.theta, np.zeros_like(information)
     unknown = np.ones(len(theta), dtype=bool)
-    return Limit(analysis, theta, information, blank, blank, unknown, why)
+    return Limit(analysis, theta, information, blank, blank, unknown, blank, str(why))
 
 
 def _without_mechanism(truth: Truth, rows: Completions) -> Completions:

@@ -7,17 +7,23 @@ from dataclasses import fields, replace
 
 import numpy as np
 
+from missfit.analysis.drawn_gaps import with_competing_joined
+from missfit.analysis.given_values import GivenValues
 from missfit.analysis.planning.designs import Design
-from missfit.analysis.planning.truth import Truth
+from missfit.analysis.planning.truth import Truth, declared_truth
 from missfit.analysis.result import Fit
-from missfit.data.table import Table
+from missfit.data.table import Column, Table
 from missfit.errors import DataError, ModelError
+from missfit.families import Binomial
 from missfit.model.bound import BoundModel
-from missfit.model.derived import sources
+from missfit.model.derived import Gap, Indicator, sources
+from missfit.model.expression import suggestion
 from missfit.model.rowless import RowlessModel, lacks_rows
-from missfit.model.sample import check_has_column
+from missfit.model.sample import Sample, check_has_column
 from missfit.model.shares import with_shares_fixed
+from missfit.model.spec import Model
 from missfit.numerics.arrays import Array
+from missfit.numerics.streams import stream
 
 
 def pilot_truth(pilot: Fit, changes: Mapping[str, float]) -> Truth:
@@ -38,6 +44,57 @@ def pilot_truth(pilot: Fit, changes: Mapping[str, float]) -> Truth:
             "another. Refit the pilot without that constraint."
         )
     return Truth(pilot.model, bound, theta)
+
+
+def with_mechanism(
+    pilot: Fit, model: Model, params: Mapping[str, float], notes: list[str]
+) -> Truth:
+    """The pilot's equations and the missingness ones that `model` adds to them."""
+    old = pilot_truth(pilot, {})
+    bound, added = old.bound, model.formulas[len(pilot.model.formulas) :]
+    if isinstance(bound, RowlessModel):
+        raise lacks_rows("Adding equations to a pilot")
+    if any(f.gap for f in pilot.model.formulas) or not all(
+        f.gap and not f.at_random for f in added
+    ):
+        raise ModelError(
+            "Only missingness equations, written in full, can follow a pilot, and only "
+            "one that has none. Refit the pilot with the other equations."
+        )
+    rng, names = stream(0), [str(column.name) for column in bound.columns]
+    pairs = zip(bound.columns, bound.values, strict=True)
+    columns = {column.name: column.with_values(row) for column, row in pairs}
+    hazards = with_competing_joined(model, [e for e in model.written(names) if e.gap])
+    equations = [replace(e.source, family=e.family) for e in bound.equations]
+    for e in hazards:
+        for name in (
+            e.variable,
+            *e.term_names,
+            *(f.gap.variable for f in added if f.gap),
+        ):
+            if isinstance(name, Gap | Indicator):  # any values will do for binding
+                columns[name] = Column(
+                    name, 1.0 * rng.integers(2, size=len(bound.rows))
+                )
+            elif name not in columns:
+                raise ModelError(
+                    f"{name!r} is not a variable of the pilot's model. Refit it with "
+                    "that as a predictor or an auxiliary." + suggestion(name, names)
+                )
+        family = e.family
+        if isinstance(family, Binomial):
+            family = replace(family, levels=(0.0, 1.0), codes=(0.0, 1.0))
+        equations.append(replace(e, family=family))
+    spreads = {bound.columns[k].name: bound.equation_of[k].scale for k in bound.latent}
+    counted = bound.counts is not None
+    sample = Sample(
+        pilot._table, columns, bound.rows, bound.weights, counted, latent=spreads
+    )
+    values = GivenValues(model, with_shares_fixed(params, bound.equations, bound.cells))
+    values.offer(old.params.items())
+    truth = declared_truth(model, equations, sample, values, notes)
+    values.check_all_used()
+    return truth
 
 
 def check_has_all_rows(pilot: Fit) -> None:
@@ -66,7 +123,8 @@ def check_says_how_gaps_arise(truth: Truth) -> None:
             raise ModelError(
                 f"The pilot does not say how the gaps in {name!r} arise, so its rows "
                 "cannot stand for a study with other parameters or another design. "
-                "Give patterns=; mf.plan(pilot).patterns has the pilot's own."
+                "Give patterns=, such as mf.plan(pilot).patterns, or missingness "
+                f"equations, as in mf.plan([pilot, 'missing({name}) ~ 1'], params)."
             )
 
 

@@ -15,7 +15,6 @@ from missfit.families import Beta, Flexible
 from missfit.likelihood import Completions
 from missfit.model.bound import BoundEquation
 from missfit.model.derived import Indicator, parts_of, sources
-from missfit.numerics.arrays import Array, Index
 from missfit.numerics.rules import balanced, sobol_uniforms
 
 _MOST_LISTED = 16  # combinations of categories beside each Sobol point
@@ -76,7 +75,7 @@ class Population:
             power = int(np.ceil(np.log2(pairs)))
             key = np.array([np.sqrt(2 + turn) + np.sqrt(3 + power)])
             points = sobol_uniforms(1 + needs, power, key)[:, :, 0]
-            rows, weights = _spread(stratum, np.tile(points[0], 2))
+            rows, weights = stratum.spread(self.truth, np.tile(points[0], 2))
             scores = balanced(ndtri(points[1:]))
             walk = Walk(self.truth, stratum, rows, weights, scores)
             walk.through(steps, listed, thinned)
@@ -105,6 +104,7 @@ class Population:
             *(n for e in bound.equations for n in parts_of(e.variable)),
         }
         found = {k for k in truth.limits if bound.columns[k].name in names}
+        found.discard(bound.equations[0].response)  # if censored, it counts as seen
         used: set[str] = set()
         for form in (stratum.form for stratum in self.strata):
             if form.chance and not names.isdisjoint(form.hidden):
@@ -137,21 +137,12 @@ def _worth_listing(steps: Sequence[BoundEquation]) -> tuple[set[int], bool, int]
     return listed, thinned, copies
 
 
-def _spread(stratum: Stratum, uniforms: Array) -> tuple[Index, Array]:
-    """A row of the design for each point. Each row that gets one has its due weight."""
-    ends = np.cumsum(stratum.weights)
-    chosen = np.minimum(ends.searchsorted(uniforms * ends[-1]), len(ends) - 1)
-    counts = np.bincount(chosen, minlength=len(ends))
-    if counts.all():
-        return stratum.rows[chosen], (stratum.weights / counts)[chosen]
-    return stratum.rows[chosen], np.full(len(chosen), ends[-1] / len(chosen))
-
-
 def _is_discrete(e: BoundEquation) -> bool:
     return is_count(e) or is_category(e)
 
 
 def _is_mixed(e: BoundEquation) -> bool:
-    """Whether a continuous response has point masses, parts or corners."""
+    """Whether its values have point masses, parts, corners or censored steps."""
     massed = isinstance(e.family, Beta) and e.family.boundary in ("inflate", "censor")
-    return bool(massed or e.parts or e.bounds or isinstance(e.family, Flexible))
+    censored = e.bounds and _is_discrete(e)
+    return bool(massed or e.parts or censored or isinstance(e.family, Flexible))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from missfit.analysis.planning.limits import Limits, gaussian_limits, general_limits
 from missfit.analysis.planning.population import Population
-from missfit.analysis.planning.truth import Truth
 from missfit.analysis.planning.walk import TooLarge
 from missfit.errors import LimitError
 from missfit.inference.expected import is_gaussian
@@ -24,7 +23,8 @@ _GOALS = ((3e6, 1e-7), (2e7, 1e-5), (np.inf, 1e-3))
 _ROUGH = 3e-3  # past this, Sobol points do better
 _SOBOL_SIZES = (2**12, 2**14, 2**16, 2**18)
 _SOBOL_GOAL = 3e-3
-_ENOUGH_WORK = 1e8  # after which no finer rule is tried
+_MOST_NOISE = 5e-3
+_ENOUGH_WORK = 6e7  # after which no finer rule is tried
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,17 @@ class Change:
     """From one rule to the next: the most in any of the analysis's own parameters."""
 
     variance: float = 0.0  # relative
-    bias: float = 0.0  # in deviations of the estimate from one row
+    # By analysis, in deviations of the estimate from one row.
+    biases: Mapping[str, float] = field(default_factory=dict)
     others: float = 0.0  # either, in the other equations' parameters
 
     @property
     def own(self) -> float:
-        return max(self.variance, self.bias)
+        return max([self.variance, *self.biases.values()])
+
+    def noise(self, analysis: str) -> float:
+        """The bias that may be no more than the integrals' error."""
+        return min(self.biases.get(analysis, 0.0), _MOST_NOISE)
 
 
 @dataclass(frozen=True)
@@ -68,14 +73,6 @@ def refined(population: Population) -> Refined:
         if change.own < _SOBOL_GOAL or _is_enough(limits, change):
             break
     return Refined(limits, "Sobol points", change)
-
-
-def from_pilot(truth: Truth, level: int, robust: bool) -> Refined:
-    """The information that its own rows show, which cannot reveal any bias."""
-    bound = truth.bound
-    rows = Completions(bound.values, bound.weights / bound.weights.sum())
-    limits = general_limits(truth, rows, level, lambda _: True, robust)
-    return Refined(limits, "the pilot's observed information", Change(bias=np.nan))
 
 
 def _by_products(
@@ -110,16 +107,19 @@ def _is_enough(limits: Limits, change: Change) -> bool:
 
 def _change(before: Limits | None, after: Limits) -> Change:
     if before is None or len(before.each) != len(after.each):
-        return Change(np.inf, np.inf, np.inf)
-    changes = np.zeros((2, len(after.each[0].theta)))
+        return Change(np.inf, {}, np.inf)
+    span = after.each[0].analysis.truth.bound.equations[0].span
+    variance, biases, others = 0.0, {}, 0.0
     for old, new in zip(before.each, after.each, strict=True):
         parameters = new.analysis.parameters
         own = ~(parameters.held | old.unknown | new.unknown)
         rows = parameters.matrix[own]
         first, last = ((rows @ limit.actual * rows).sum(axis=1) for limit in (old, new))
-        moves = [first / last - 1, rows @ (old.theta - new.theta) / np.sqrt(last)]
-        changes[:, own] = np.maximum(changes[:, own], np.abs(moves))
-        changes[:, old.unknown != new.unknown] = np.inf
-    span = after.each[0].analysis.truth.bound.equations[0].span
-    variance, bias = changes[:, span].max(axis=1)
-    return Change(variance, bias, changes[:, span.stop :].max(initial=0))
+        moves = np.zeros((2, len(own)))
+        moves[:, own] = first / last - 1, rows @ (old.theta - new.theta) / np.sqrt(last)
+        moves[0, old.unknown != new.unknown] = np.inf
+        moves = np.abs(moves)
+        variance = max(variance, moves[0, span].max())
+        biases[new.analysis.name] = moves[1, span].max()
+        others = max(others, moves[:, span.stop :].max(initial=0))
+    return Change(variance, biases, others)

@@ -33,7 +33,7 @@ class Request:
     @property
     def uses_pilot_rows(self) -> bool:
         stated = self.params or self.patterns or self.design
-        return self.pilot is not None and not stated
+        return bool(self.pilot and self.model is self.pilot.model and not stated)
 
     @property
     def size(self) -> float:
@@ -67,9 +67,14 @@ class Request:
                 f"{name}= is not a keyword of plan."
                 + suggestion(name, ["params", "patterns", "design", "known", *OPTIONS])
             )
-        pilot = model if isinstance(model, Fit) else None
-        specified = as_model(pilot.model if pilot else model, **keywords)
-        if isinstance(params, Fit):
+        pilot, added = _pilot_and_equations(model)
+        if pilot and added:
+            specified = pilot.model.changed(
+                [*pilot.model.equations, *added], **keywords
+            )
+        else:
+            specified = as_model(pilot.model if pilot else model, **keywords)
+        if isinstance(params, Fit) and pilot is None:
             pilot, params = _checked_pilot(specified, params), None
             specified = pilot.model
         if pilot is None and params is None:
@@ -94,7 +99,7 @@ class Request:
             _read_gaps(patterns),
             read_size(n),
             table,
-            read_names(known),
+            read_known(known),
         )
 
     def changed(self, params: Any, patterns: Any, n: Any) -> Request:
@@ -121,6 +126,12 @@ def overridden(params: Mapping[str, float], changes: Any) -> dict[str, float]:
     return dict({min(spellings(name)): (name, x) for name, x in pairs}.values())
 
 
+def read_known(known: Any) -> tuple[str, ...]:
+    if isinstance(known, Mapping):
+        raise ModelError("known lists names only. Give their values in params.")
+    return read_names(known)
+
+
 def read_size(n: Any) -> float | None:
     if n is None:
         return None
@@ -135,6 +146,13 @@ def _read_gaps(patterns: Any) -> Mapping[Pattern, float] | TwoPhase | SplitForm 
     return read_patterns(patterns)
 
 
+def _pilot_and_equations(model: Any) -> tuple[Fit | None, list[str]]:
+    """From a fit, alone or at the head of a list."""
+    if isinstance(model, list | tuple) and model and isinstance(model[0], Fit):
+        return model[0], list(model[1:])
+    return model if isinstance(model, Fit) else None, []
+
+
 def _checked_pilot(model: Model, pilot: Fit) -> Fit:
     """Its model must be the one given, which may leave out its options."""
     same = [str(f) for f in model.formulas] == [str(f) for f in pilot.model.formulas]
@@ -142,7 +160,7 @@ def _checked_pilot(model: Model, pilot: Fit) -> Fit:
     if not same or any(getattr(pilot.model, name) != x for name, x in options):
         raise ModelError(
             "The pilot was fitted with another model. Give the fit alone, as in "
-            "mf.plan(pilot, n=500), or its estimates, as in "
-            "params={**pilot.joint.params, ...}."
+            "mf.plan(pilot, n=500), or before missingness equations, as in "
+            "mf.plan([pilot, 'missing(x) ~ y'], params)."
         )
     return pilot

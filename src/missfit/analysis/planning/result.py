@@ -14,8 +14,9 @@ from missfit.analysis.coefficients import coefficients_of
 from missfit.analysis.planning import account, curves
 from missfit.analysis.planning.analyses import AT_RANDOM
 from missfit.analysis.planning.forecast import Forecast
+from missfit.analysis.planning.limits import observed_limits
 from missfit.analysis.planning.pilot import check_has_all_rows, pilot_truth
-from missfit.analysis.planning.refinement import Refined, from_pilot, refined
+from missfit.analysis.planning.refinement import Refined, refined
 from missfit.analysis.planning.request import Request, read_size
 from missfit.analysis.planning.samples import sample
 from missfit.analysis.planning.setting import population_of, with_known
@@ -58,10 +59,11 @@ class Plan:
         self.notes: list[str] = []
         with numerical_work():
             found = self._solved()
-            self._forecasts = {
-                own.analysis.name: Forecast.of(own, found.change.bias)
-                for own in found.limits.each
-            }
+            self._forecasts = {}
+            for limit in found.limits.each:
+                name = limit.analysis.name
+                noise = np.nan if request.uses_pilot_rows else found.change.noise(name)
+                self._forecasts[name] = Forecast.of(limit, noise)
         whole = [own for k, own in self._forecasts.items() if k in ("all", AT_RANDOM)]
         if all(own.failure for own in whole):
             raise NotIdentifiedError(whole[-1].failure)
@@ -80,7 +82,8 @@ class Plan:
         fitted = request.pilot._fitted
         truth = with_known(pilot_truth(request.pilot, {}), request.known)
         robust = fitted.robust and fitted.design is None
-        return from_pilot(truth, fitted.solution.level, robust)
+        limits = observed_limits(truth, fitted.solution.level, robust)
+        return Refined(limits, "the pilot's observed information")
 
     @property
     def params(self) -> pd.Series[float]:
@@ -109,7 +112,10 @@ class Plan:
         """The fall in variance from complete to response, and from that to all."""
         variance = self.variance[["complete", "response", "all"]]
         gains = -variance.diff(axis=1).iloc[:, 1:]
-        return gains.mask(gains.abs() < 1e-11 * variance.iloc[:, 1:], 0.0)
+        # Without bias, more rows cannot cost precision: a loss is the integrals' error.
+        safe = (self.bias == 0).all(axis=None)
+        nothing = (gains if safe else gains.abs()) < 1e-11 * variance.iloc[:, 1:]
+        return gains.mask(nothing, 0.0)
 
     @property
     def covariance(self) -> dict[str, pd.DataFrame]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,6 +31,7 @@ from missfit.likelihood.factored.likelihood import distinct_rows
 from missfit.model import identification
 from missfit.model.derived import Indicator, sources
 from missfit.model.expression import squeezed
+from missfit.model.formula import Formula
 from missfit.model.rowless import RowlessModel
 from missfit.model.sample import read_column
 from missfit.numerics.arrays import Array, Mask
@@ -88,12 +89,6 @@ def _from_formulas(
 ) -> tuple[Truth, list[Form], Design, Array]:
     model, design = request.model, request.design or Design.of(None, None)
     written = model.written(design.table.names)
-    gaps = [e.gap for e in written if e.gap]
-    if gaps and request.patterns is not None:
-        raise ModelError(
-            f"patterns= and the equation for {gaps[0].spelling} both say where the "
-            "gaps are. Keep one of them."
-        )
     stated = {squeezed(name): x for name, x in request.params.items()}
     for name, value in model.fixed.items():
         if stated.get(squeezed(name), value) != value:
@@ -103,9 +98,7 @@ def _from_formulas(
         dict.fromkeys([*shown_variables(written), *lacking, *model.auxiliary])
     )
     used = [name for e in written for name in e.variables]
-    watched = {sources(gap.variable) for gap in gaps}
-    for name in (n for n in used if sources(n) in watched and n not in variables):
-        raise always_observed(name)
+    watched = _watched(request, model.formulas, set(used) - set(variables))
     forms = _forms(request, variables, [*used, *design.table.names])
     hidden = {name for form in forms for name in form.hidden}
     hidden |= {name for name in variables if sources(name) in watched}
@@ -119,6 +112,22 @@ def _from_formulas(
     return truth, forms, design, _given(truth, design, weights > 0)
 
 
+def _watched(
+    request: Request, formulas: Sequence[Formula], given: Iterable[str]
+) -> set[tuple[str, ...]]:
+    """The columns of the variables whose gaps these formulas make."""
+    gaps = [formula.gap for formula in formulas if formula.gap]
+    if gaps and request.patterns is not None:
+        raise ModelError(
+            f"patterns= and the equation for {gaps[0].spelling} both say where the "
+            "gaps are. Keep one of them."
+        )
+    watched = {sources(gap.variable) for gap in gaps}
+    for name in (name for name in given if sources(name) in watched):
+        raise always_observed(name)
+    return watched
+
+
 def _given(truth: Truth, design: Design, used: Mask) -> Array:
     """The complete predictors' values, which are coded as the model's sample is."""
     given = np.full((len(truth.given), design.table.rows), np.nan)
@@ -129,16 +138,23 @@ def _given(truth: Truth, design: Design, used: Mask) -> Array:
 def _from_pilot(
     request: Request, notes: list[str]
 ) -> tuple[Truth, list[Form], Design, Array]:
-    assert request.pilot is not None
-    truth = pilots.pilot_truth(request.pilot, request.params)
-    bound = truth.bound
+    pilot, model = request.pilot, request.model
+    assert pilot is not None
+    bound = pilot._fitted.model
     for name in (bound.columns[k].name for k in bound.inapplicable):
         raise ModelError(
             f"{name!r} is not applicable in some of the pilot's rows, and the model "
             "does not say in which. Plan from the pilot alone, with n=, or refit it "
             "to the rows in which every variable applies."
         )
-    if request.patterns is None:
+    if model is not pilot.model:
+        truth = pilots.with_mechanism(pilot, model, request.params, notes)
+    else:
+        truth = pilots.pilot_truth(pilot, request.params)
+    complete = [truth.bound.columns[k].name for k in truth.given]
+    if model is not pilot.model:
+        _watched(request, model.formulas, complete)
+    elif request.patterns is None:
         pilots.check_says_how_gaps_arise(truth)
     elif any(e.source.gap for e in bound.equations):
         notes.append("patterns= takes the place of the pilot's missingness equations.")
@@ -146,7 +162,6 @@ def _from_pilot(
         design, given = pilots.own_design(truth)
     else:
         given = pilots.recoded_design(truth, design.table)
-    complete = [bound.columns[k].name for k in truth.given]
     forms = _forms(request, truth.variables, [*complete, *design.table.names])
     return truth, forms, design, given
 
@@ -179,10 +194,14 @@ def _check_gaps(population: Population) -> None:
                 f"bounds= says that every gap in {name!r} lies in its range, and the "
                 "plan gives it other gaps too. Drop one of the two."
             )
-    chances = [stratum.form.chance for stratum in population.strata]
-    for name in (
-        n for n in bound.position if isinstance(n, Indicator) and any(chances)
-    ):
+    chances = [s.form.chance for s in population.strata if s.form.chance]
+    for name in (bound.columns[k].name for k in (*truth.limits, *bound.latent)):
+        if any(name in chance.names for chance in chances):
+            raise ModelError(
+                f"The fraction uses {name!r}, which phase one does not always show. "
+                "Use other variables, or write a missingness equation."
+            )
+    for name in (n for n in bound.position if isinstance(n, Indicator) and chances):
         raise ModelError(
             f"A fraction that varies cannot be planned beside the term {name.label}. "
             "Give the fraction as a number, or write a missingness equation."

@@ -51,3 +51,25 @@ class Stratum:
             if isinstance(name, Indicator):
                 values[k] = (sources(name.gap.variable) in hidden) != name.gap.observed
         return values
+
+    def spread(self, truth: Truth, uniforms: Array) -> tuple[Index, Array]:
+        """A row of the design for each point, and the point's weight.
+
+        A row on which some coefficient leans, as in a rare group, gets more points.
+        """
+        bound, total = truth.bound, self.weights.sum()
+        named = bound.named(self.values[:, self.rows])
+        z = bound.features.evaluate(
+            named, len(self.rows), np.array(bound.given_features)
+        )
+        inverse = np.linalg.pinv(z * self.weights @ z.T / total, hermitian=True)
+        boost = np.maximum((inverse @ z * z).sum(axis=0) / (4 * len(z)), 1)
+        # Such rows lie together, where the points cover them evenly.
+        order = np.argsort(np.ceil(np.log2(boost)), kind="stable")
+        ends = np.cumsum((self.weights * boost)[order])
+        chosen = order[
+            np.minimum(ends.searchsorted(uniforms * ends[-1]), len(ends) - 1)
+        ]
+        counts = np.bincount(chosen, minlength=len(ends))
+        weights = (self.weights / counts if counts.all() else 1 / boost)[chosen]
+        return self.rows[chosen], weights * total / weights.sum()

@@ -139,21 +139,31 @@ def stated_truth(
         counts = np.ceil(1e6 * weights[rows] / weights[rows].sum())
     spreads = {name: float(drawn[name].values.std()) or 1.0 for name in model.latent}
     sample = Sample(design.table, columns, rows, counts, uneven, latent=spreads)
-    fixed = latent.normalised(model, equations, notes) | model.fixed
-    bound = Binder(model, fixed, equations, sample, notes, declared=True).bound()
-    parameters = bound.parameters
-    natural = {k: values[parameters.names[k]] for k in parameters.shown.tolist()}
-    theta = parameters.moved(
-        np.zeros(len(parameters.names)), natural | dict(parameters.known)
-    )
+    truth = declared_truth(model, equations, sample, values, notes)
     modelled = set(shown_variables(equations))
     notes += [
         f"{factor.name} takes its knots or centre from {len(rows):,} simulated rows. "
         "To settle them yourself, write them out, or plan from a pilot."
-        for factor in bound.factors
+        for factor in truth.bound.factors
         if factor.learns and not modelled.isdisjoint(factor.expression.names)
     ]
-    return Truth(model, bound, theta)
+    return truth
+
+
+def declared_truth(
+    model: Model,
+    equations: Sequence[Equation],
+    sample: Sample,
+    values: GivenValues,
+    notes: list[str],
+) -> Truth:
+    """For equations whose families have their levels and shapes."""
+    fixed = latent.normalised(model, equations, notes) | model.fixed
+    bound = Binder(model, fixed, equations, sample, notes, declared=True).bound()
+    parameters = bound.parameters
+    natural = {k: values[parameters.names[k]] for k in parameters.shown.tolist()}
+    start = np.zeros(len(parameters.names))
+    return Truth(model, bound, parameters.moved(start, natural | {**parameters.known}))
 
 
 def _settled(equation: Equation) -> Equation:

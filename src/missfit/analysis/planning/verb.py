@@ -10,15 +10,15 @@ import pandas as pd
 
 from missfit.analysis.model_file.contents import is_model_file
 from missfit.analysis.model_file.verb import plan_keywords
-from missfit.analysis.planning.request import Request, overridden
+from missfit.analysis.planning.request import Request, overridden, read_known
 from missfit.analysis.planning.result import Plan
 from missfit.analysis.result import Fit
 from missfit.errors import ModelError
-from missfit.model.spec import Model, read_names
+from missfit.model.spec import Model
 
 
 def plan(
-    model: Model | Fit | str | os.PathLike[str] | Sequence[str],
+    model: Model | Fit | str | os.PathLike[str] | Sequence[str | Fit],
     params: Mapping[str, float] | pd.Series[float] | Fit | None = None,
     patterns: Any = None,
     n: float | None = None,
@@ -34,7 +34,8 @@ def plan(
     ----------
     model
         Formulas, an `mf.Model`, the path of a model file, or a `Fit` to pilot data. An
-        equation without a family is normal. Its missingness equations make the gaps.
+        equation without a family is normal. Its missingness equations make the gaps;
+        to add some to a pilot, list them after it.
     params
         A value for every parameter, by its joint name, or a pilot `Fit`. Beside a
         pilot, those that are to differ from its estimates.
@@ -54,7 +55,7 @@ def plan(
         As in `mf.Model`.
     """
     stated = {"params": params, "patterns": patterns, "n": n, "design": design}
-    stated |= {"known": read_names(known) or None, "weights": weights}
+    stated |= {"known": read_known(known) or None, "weights": weights}
     if isinstance(model, str | os.PathLike) and is_model_file(model):
         for name in keywords:
             raise ModelError(f"{name}= was given beside a model file. Put it there.")

@@ -20,11 +20,13 @@ from missfit.likelihood.factored.factors import Cases
 from missfit.likelihood.factored.forward import error_limits
 from missfit.model.bound import BoundEquation
 from missfit.model.derived import Indicator
+from missfit.model.terms import evaluate
 from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.quantiles import Quantiles
 from missfit.numerics.rules import confine, standard_rule
 
 _NEGLIGIBLE = 1e-17  # of the weight of a row of the design
+_IMPOSSIBLE = 2e-3  # the most weight that may lie where a term is undefined
 _FAR = 7.5  # the normal score past which no count is listed
 
 
@@ -68,6 +70,7 @@ class Walk:
         members = [e for e in steps if e.response in self._members]
         for e in steps:
             self._mark_gaps(e)
+            self._drop_undefined(e)
             if e.response not in listed:
                 self._integrate(e)
             elif e.response in self._members:
@@ -106,17 +109,51 @@ class Walk:
         return Completions(values, self._weights * self._chances)
 
     def _integrate(self, e: BoundEquation) -> None:
-        if e.response in self._members:
-            scores = self._next_scores()
-            mean, deviation = self._error_given_earlier(e)
-            error = mean + deviation * scores
-            self._errors[self._members.index(e.response)] = error
-            drawn = self._drawn(e, iter(()), {e.variable: error})
+        if e.response in self._truth.limits and isinstance(self._scores, int):
+            scores = self._scores_by_stretch(e)
         else:
-            # Only Sobol points serve a family that needs more than one score.
-            later = (self._next_scores() for _ in itertools.count())
-            drawn = self._drawn(e, itertools.chain([self._next_scores()], later), {})
-        self.values[e.shown] = drawn
+            scores = self._next_scores()
+        self.values[e.shown] = self._at(e, scores)
+        if e.response in self._members:
+            self._errors[self._members.index(e.response)] = self._error(e, scores)
+
+    def _at(self, e: BoundEquation, scores: Array) -> Array:
+        if e.response in self._members:
+            return self._drawn(e, iter(()), {e.variable: self._error(e, scores)})
+        # Only Sobol points serve a family that needs more than one score.
+        later = (self._next_scores() for _ in itertools.count())
+        return self._drawn(e, itertools.chain([scores], later), {})
+
+    def _error(self, e: BoundEquation, scores: Array) -> Array:
+        mean, deviation = self._error_given_earlier(e)
+        return mean + deviation * scores
+
+    def _scores_by_stretch(self, e: BoundEquation) -> Array:
+        """A rule on each side of every limit, so that none straddles the jump."""
+        edges = [np.full(len(self.rows), -np.inf)]
+        for limit in filter(np.isfinite, self._truth.limits[e.response]):
+            scores: Array = np.zeros(len(self.rows))
+            for step in _FAR / 2.0 ** np.arange(1, 40):
+                scores += np.where(self._at(e, scores) < limit, step, -step)
+            edges.append(scores)
+        pairs = np.array([edges, [*edges[1:], -edges[0]]]).swapaxes(1, 2).reshape(2, -1)
+        self._branch(np.full(len(self.rows), len(edges)))
+        self._point = np.arange(len(self.rows))  # a Gauss rule has no other use for it
+        scores = self._next_scores()
+        within, mass = _confined(scores, pairs[:, self._point])
+        return within[self._weigh(mass)]
+
+    def _drop_undefined(self, e: BoundEquation) -> None:
+        """A fit allows log(x) of a normal x whose far tail is negative."""
+        own = [self._bound.features.items[k] for slot in e.features for k in slot]
+        if curved := [feature for feature in own if feature.curved]:
+            found = evaluate(curved, self._bound.named(self.values), len(self.rows))
+            defined, weights = (
+                np.isfinite(found).all(axis=0),
+                self._weights * self._chances,
+            )
+            if weights @ ~defined < _IMPOSSIBLE * weights.sum():
+                self._weigh(np.where(defined, 1.0, 0.0))
 
     def _list(self, e: BoundEquation, thin: bool) -> None:
         log_strides = self._branch_by_value(e)
@@ -142,9 +179,9 @@ class Walk:
         limits = error_limits(
             e, self._truth.theta, Cases.whole(self._bound, self.values)
         )
-        within, log_slope = confine(scores, (limits - mean) / deviation)
+        within, mass = _confined(scores, (limits - mean) / deviation)
         self._errors[self._members.index(e.response)] = mean + deviation * within
-        self._weigh(np.exp(log_slope - (within**2 - scores**2) / 2))
+        self._weigh(mass)
 
     def _error_given_earlier(self, e: BoundEquation) -> tuple[Array, Array]:
         """Its mean and deviation in each row."""
@@ -230,6 +267,12 @@ class Walk:
         for name in (n for n in e.source.term_names if isinstance(n, Indicator)):
             if (gaps := self._gaps()).decides(name):
                 self.values[self._bound.position[name]] = gaps.indicator(name)
+
+
+def _confined(scores: Array, limits: Array) -> tuple[Array, Array]:
+    """The same quantiles of a normal within `limits` (2, N), and its mass there."""
+    within, log_slope = confine(scores, limits)
+    return within, np.exp(log_slope - (within**2 - scores**2) / 2)
 
 
 def is_count(e: BoundEquation) -> bool:
