@@ -40,9 +40,7 @@ def draw(name, rows, seed):
 
 
 def estimate(name, start, data):
-    # The cells' shares have a closed form, and take no start.
-    values = {term: x for term, x in truth_of(name).items() if "pi@" not in term}
-    control = {"start": values} if start == "truth" else None
+    control = {"start": truth_of(name)} if start == "truth" else None
     fit = mf.fit(joint.DESIGNS[name].model, data, control=control)
     return whatever_the_end(fit.joint.params)
 

@@ -121,7 +121,7 @@ def draw_linear(seed):
     return pd.DataFrame(columns)
 
 
-def fit_linear(block, analysis, table, control=None):
+def fit_linear(block, analysis, table):
     sizes = counts(block)
     gaps = {
         name: table[name].where(
@@ -135,20 +135,7 @@ def fit_linear(block, analysis, table, control=None):
         fixed=UNIT_SIGMAS,
         cases=CASES[analysis],
         cov="observed",
-        control=control,
     )
-
-
-def linear_sample(seed):
-    """A table, and the fit of its complete cases, which every pattern shares."""
-    table = draw_linear(seed)
-    return table, fit_linear(PARTIAL[0], "CC", table)
-
-
-def from_complete_cases(block, analysis, sample):
-    """With the variances fixed, the likelihood can have a second, far lower maximum."""
-    table, complete = sample
-    return fit_linear(block, analysis, table, {"start": complete.joint.params})
 
 
 def draw_logistic(seed):
@@ -173,13 +160,13 @@ def fit_logistic(analysis, table):
 
 
 def simulation_1(page, replicates):
-    methods = {"CC": lambda sample: sample[1]} | {
-        f"{block} {analysis}": partial(from_complete_cases, block, analysis)
+    methods = {"CC": partial(fit_linear, PARTIAL[0], "CC")} | {
+        f"{block} {analysis}": partial(fit_linear, block, analysis)
         for block in PARTIAL
         for analysis in ("CR", "AC")
     }
     truth = {name: LINEAR_TRUTH[name] for name in LINEAR_TERMS.values()}
-    return page.study("linear", linear_sample, methods, truth, replicates)
+    return page.study("linear", draw_linear, methods, truth, replicates)
 
 
 def simulation_2(page, replicates):

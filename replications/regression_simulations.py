@@ -145,8 +145,7 @@ def linear(page):
     text = [
         "## Table 4: Simulation I",
         f"""That design, fitted with `fixed=` for the variances;
-        {page.size(LINEAR_REPLICATES)}. CR and AC climb from CC's estimates, since with
-        fixed variances the likelihood can have a second, far lower maximum. The rows
+        {page.size(LINEAR_REPLICATES)}. The rows
         are the table's blocks 1, 4 and 7; the last is printed under n23's label.""",
         """Cells are the variance of CC's estimates or a gain, times 1,000, ± its Monte
         Carlo error. The printed figures have errors of their own.""",

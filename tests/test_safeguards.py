@@ -155,3 +155,43 @@ def test_many_rows_summed_once_give_the_same_fit():
         repeated.joint.tidy(), counted.joint.tidy(), rtol=1e-3
     )
     pd.testing.assert_series_equal(*plain)
+
+
+@pytest.mark.parametrize("held", [{}, {"y~Intercept": 1}])
+@pytest.mark.parametrize("seed", [2203701983, 3432986540, 4196433723])
+def test_fixed_sigmas_and_few_complete_rows_reach_the_higher_maximum(seed, held):
+    # In these samples a start with means in the gaps leads to a far lower one.
+    rng = np.random.default_rng(seed)
+    z = rng.random(500)
+    x = rng.normal(1 + z)
+    w = rng.normal(1 + z + 2 * x)
+    table = pd.DataFrame({"y": rng.normal(1 + z + 2 * x + 3 * w), "x": x, "z": z})[:250]
+    table["w"] = pd.Series(w[:50])
+    fixed = {"sigma(y)": 1, "sigma(x)": 1, "sigma(w)": 1} | held
+    model = mf.Model(["y ~ z + x + w", "x ~ z", "w ~ z + x"], fixed=fixed)
+
+    start = mf.fit(model, table, cases="complete").joint.params
+
+    best = mf.fit(model, table, control={"start": start})
+    assert mf.fit(model, table).llf == pytest.approx(best.llf)
+
+
+def test_a_start_may_be_a_fits_own_parameters_with_the_cells_probabilities():
+    model, table = mf.Model("y ~ x", cells="g"), with_gaps(make_table(), "g")
+    fit = mf.fit(model, table)
+
+    again = mf.fit(model, table, control={"start": fit.joint.params})
+
+    assert again.llf == pytest.approx(fit.llf)
+    assert len(again.trace) == 1
+
+
+def test_a_family_whose_levels_are_in_another_order_is_noted():
+    table = make_table().assign(s=lambda t: np.where(t.b == 1, "yes", "no"))
+
+    def noted(*levels):
+        fit = mf.fit("s ~ z", table, family=mf.families.Binomial(levels=levels))
+        return any("column's order, no, yes" in note for note in fit.notes)
+
+    assert noted("yes", "no")
+    assert not noted("no", "yes")

@@ -16,6 +16,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import missfit as mf
+from missfit.numerics import processes
 from missfit.numerics.parallel import parallel_map
 
 MODEL = ["y ~ x + z", "x ~ z", "z ~ 1", "missing(x) ~ y"]
@@ -544,3 +545,20 @@ def test_gaps_made_in_a_method_follow_the_seed_of_the_study():
 
     assert means() == means()
     assert len(set(means())) == 3
+
+
+def test_what_another_process_cannot_return_is_named():
+    class Odd(Exception):
+        def __init__(self, first, second):
+            super().__init__(first)
+
+    def failing(item):
+        raise Odd("its own words", item)
+
+    def run(function):
+        return processes._run(processes._packed(function), processes._packed([1]))
+
+    with pytest.raises(RuntimeError, match="Odd: its own words"):
+        run(failing)
+    with pytest.raises(mf.ModelError, match="result cannot be sent"):
+        run(lambda _: (x for x in ()))

@@ -70,7 +70,7 @@ def read(
     """
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"read needs the path of a file, not a {type(path).__name__}.")
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     types, levels = types or {}, levels or {}
     codebook = Codebook(codes, not_applicable, applicable)
     notes: list[str] = []

@@ -21,6 +21,7 @@ from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.model.bound import BoundModel
 from missfit.model.latent import runaway_loadings, turned
 from missfit.model.selection import links
+from missfit.model.shares import with_shares_fixed
 from missfit.numerics.arrays import Array, Index
 from missfit.numerics.optimise import Optimum, Space, Totals, maximise
 
@@ -40,7 +41,8 @@ def highest(
     """As `estimate`. The solution lists the lower maxima that were found."""
     if control.start is not None:
         parameters = model.parameters
-        given = {parameters.position(name): x for name, x in control.start.items()}
+        named = with_shares_fixed(control.start, model.equations, model.cells)
+        given = {parameters.position(name): x for name, x in named.items()}
         start = parameters.moved(starting_values(model), given)
         return estimate(model, start, control=control, **settings)
 

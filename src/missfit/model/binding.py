@@ -107,6 +107,7 @@ def bind(
     fixed = latent.normalised(model, equations, notes) | fixed
     bound = Binder(model, fixed, equations, sample, notes).bound()
     identification.check(bound, model)
+    notes += _other_orders(bound)
     return replace(
         bound,
         verdicts=selection.judged(bound, mechanisms.verdicts),
@@ -281,6 +282,19 @@ def _unused_levels(sample: Sample) -> list[str]:
             labels = ", ".join(repr(column.label(code)) for code in unused[:10])
             notes.append(
                 f"Levels of {column.name!r} that no row has get no term: {labels}."
+            )
+    return notes
+
+
+def _other_orders(bound: BoundModel) -> list[str]:
+    notes = []
+    for e in bound.equations:
+        listed, found = (getattr(f, "labels", ()) for f in (e.source.family, e.family))
+        if [x for x in listed if x in found] != [x for x in found if x in listed]:
+            notes.append(
+                f"The levels of {e.variable!r} are in the column's order, "
+                f"{', '.join(found)}, and not that of its family's levels=, which serve "
+                "simulation. To change the order, make the column a categorical."
             )
     return notes
 

@@ -190,7 +190,7 @@ class Model:
             if name not in variables:
                 raise ModelError(
                     f"family= names {name!r}, which is not in the model."
-                    + suggestion(name, variables)
+                    + suggestion(name, dict.fromkeys(variables))
                 )
 
     def _family_of(self, formula: Formula) -> Family | None:

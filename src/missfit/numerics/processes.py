@@ -85,7 +85,7 @@ class _Work:
             size = 1
             while batch := self._claim(size):
                 start, items = monotonic(), _packed([self._items[k] for k in batch])
-                found = pool.submit(_run, packed, items).result()
+                found = _unpacked(pool.submit(_run, packed, items).result())
                 with self._changed:
                     self._done.update(zip(batch, found, strict=True))
                     self._changed.notify()
@@ -134,13 +134,24 @@ def _packed(thing: Any) -> bytes:
         raise _cannot_send(error) from error
 
 
-def _run(function: bytes, items: bytes) -> list[Any]:
+def _unpacked(packed: bytes) -> Any:
     try:
-        own, batch = pickle.loads(function), pickle.loads(items)
+        return pickle.loads(packed)
     except Exception as error:
         raise _cannot_send(error) from error
+
+
+def _run(function: bytes, items: bytes) -> bytes:
+    own, batch = _unpacked(function), _unpacked(items)
     _freeze_imports()
-    return list(map(own, batch))
+    try:
+        return _packed(list(map(own, batch)))
+    except Exception as error:
+        try:
+            _unpacked(_packed(error))
+        except ModelError:  # sent as it is, it would break the pool
+            raise RuntimeError(f"{type(error).__name__}: {error}") from error
+        raise
 
 
 @cache
@@ -151,6 +162,6 @@ def _freeze_imports() -> None:
 
 def _cannot_send(error: Exception) -> ModelError:
     return ModelError(
-        f"The work cannot be sent to another process ({error}). Open any file or "
+        f"The work or its result cannot be sent to another process ({error}). Open any file or "
         "connection inside the function that uses it, or leave n_jobs out."
     )
