@@ -15,7 +15,7 @@ from measure import peak_megabytes, settled
 
 import missfit as mf
 
-ROUNDS = 3
+ROUNDS = 9
 
 
 def jobs(rows: int, seed: int) -> dict:

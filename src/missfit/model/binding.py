@@ -293,8 +293,8 @@ def _other_orders(bound: BoundModel) -> list[str]:
         if [x for x in listed if x in found] != [x for x in found if x in listed]:
             notes.append(
                 f"The levels of {e.variable!r} are in the column's order, "
-                f"{', '.join(found)}, and not that of its family's levels=, which serve "
-                "simulation. To change the order, make the column a categorical."
+                f"{', '.join(found)}, and not that of its family's levels=, which "
+                "serve simulation. To change the order, make the column a categorical."
             )
     return notes
 

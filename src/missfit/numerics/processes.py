@@ -162,6 +162,6 @@ def _freeze_imports() -> None:
 
 def _cannot_send(error: Exception) -> ModelError:
     return ModelError(
-        f"The work or its result cannot be sent to another process ({error}). Open any file or "
-        "connection inside the function that uses it, or leave n_jobs out."
+        f"The work or its result cannot be sent to another process ({error}). Open "
+        "any file or connection inside the function that uses it, or leave n_jobs out."
     )
