@@ -126,7 +126,7 @@ def _count(plan: Plan, key: Any) -> _Axis:
     counts = {own: plan.n * x / sum(given.values()) for own, x in given.items()}
     grid = np.linspace(0, max(3 * counts.get(pattern, 0), plan.n), _POINTS)
     return (
-        f"Rows with {pattern_label(pattern)}",
+        f"Rows that show {'only ' * bool(pattern)}{pattern_label(pattern)}",
         grid[1:] if counts.get(pattern) == plan.n else grid,
         lambda count: plan.changed(patterns=counts | {pattern: count}),
     )
