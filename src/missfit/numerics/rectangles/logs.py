@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 from numpy.polynomial import legendre
+from scipy.special import roots_jacobi
 
 from missfit.numerics.arrays import Array
 from missfit.numerics.gaussian import LOG_2PI
@@ -105,7 +106,7 @@ def _lobatto() -> tuple[Array, Array, Array]:
 
     With the ends among the points, a log concave function can hide no cliff.
     """
-    inner = legendre.legroots(legendre.legder(np.eye(_NODES)[-1]))
+    inner = roots_jacobi(_NODES - 2, 1, 1)[0]
     points = np.concatenate([[-1], inner, [1]])
     coefficients = np.linalg.inv(legendre.legvander(points, _NODES - 1))
     return (points + 1) / 2, coefficients[0], coefficients[-2:] / np.sqrt(_NODES)
