@@ -158,19 +158,24 @@ def test_many_rows_summed_once_give_the_same_fit():
 
 
 @pytest.mark.parametrize("held", [{}, {"y~Intercept": 1}])
-@pytest.mark.parametrize("seed", [2203701983, 3432986540, 4196433723])
-def test_fixed_sigmas_and_few_complete_rows_reach_the_higher_maximum(seed, held):
-    # In these samples a start with means in the gaps leads to a far lower one.
+@pytest.mark.parametrize(
+    ("seed", "complete", "gaps"),
+    [(2203701983, 50, "w"), (3432986540, 50, "w"), (4, 12, "x"), (1, 12, "xw")],
+)
+def test_fixed_sigmas_reach_the_higher_maximum(seed, complete, gaps, held):
+    # In these samples a single start can lead to a far lower one.
     rng = np.random.default_rng(seed)
-    z = rng.random(500)
+    z = rng.random(500 if complete == 50 else 212)
     x = rng.normal(1 + z)
     w = rng.normal(1 + z + 2 * x)
-    table = pd.DataFrame({"y": rng.normal(1 + z + 2 * x + 3 * w), "x": x, "z": z})[:250]
-    table["w"] = pd.Series(w[:50])
+    y = rng.normal(1 + z + 2 * x + 3 * w)
+    table = pd.DataFrame({"y": y, "x": x, "w": w, "z": z})[: complete + 200].copy()
+    table.loc[complete:, list(gaps)] = np.nan
     fixed = {"sigma(y)": 1, "sigma(x)": 1, "sigma(w)": 1} | held
     model = mf.Model(["y ~ z + x + w", "x ~ z", "w ~ z + x"], fixed=fixed)
 
-    start = mf.fit(model, table, cases="complete").joint.params
+    start = dict.fromkeys(["y~Intercept", "y~z", "x~z", "w~z"], 1)
+    start |= {"x~Intercept": 1, "w~Intercept": 1, "y~x": 2, "y~w": 3, "w~x": 2}
 
     best = mf.fit(model, table, control={"start": start})
     assert mf.fit(model, table).llf == pytest.approx(best.llf)

@@ -54,10 +54,14 @@ def highest(
             return found
         return estimate(model, start, control=control, **settings)
 
-    if not len(two_sided(model)):
-        return climbed(None)
+    starts: list[tuple[Array | None, Array | None]] = [(None, None)]
+    if len(two_sided(model)):
+        starts = [*_Scout(model, control).starts()]
+    starts += [(start, None) for start in _with_sigmas_free(model)]
+    if len(starts) == 1:
+        return climbed(*starts[0])
     found, refusal = [], None
-    for start, curvature in _Scout(model, control).starts():
+    for start, curvature in starts:
         try:
             found.append(climbed(start, curvature))
             found[-1][1].release()
@@ -72,6 +76,32 @@ def highest(
         if solution.converged and all(_differ(solution, peak) for peak in peaks):
             peaks.append(solution)
     return replace(peaks[0], lower=tuple(peaks[1:])), found[0][1]
+
+
+def _with_sigmas_free(model: BoundModel) -> list[Array]:
+    """The maximum without the fixed sigmas, if a normal equation has one and gaps.
+
+    Rows that lack a predictor show only the sum of its part of the variance and the
+    error's. With sigma fixed, that puts the slopes on a ring, which can have two peaks.
+    """
+    parameters = model.parameters
+    gappy = [
+        e
+        for e in model.equations
+        if e.is_plain_normal
+        and np.isnan(model.values[np.setdiff1d(e.parents, model.latent)]).any()
+    ]
+    sigmas = {e.places[1].start for e in gappy}
+    fixed = parameters.fixed.items()
+    others = {n: x for n, x in fixed if parameters.position(n) not in sigmas}
+    if len(others) == len(fixed):
+        return []
+    free = replace(model, parameters=replace(parameters, fixed=others))
+    rough = Control(max_iterations=50, tolerance=0.1, progress=False)
+    try:
+        return [estimate(free, control=rough)[0].theta]
+    except NotIdentifiedError:
+        return []
 
 
 def two_sided(model: BoundModel) -> Index:

@@ -27,7 +27,7 @@ def starting_values(model: BoundModel, rows: Index | None = None) -> Array:
     theta: Array = np.zeros(len(parameters.names))
     plain, regressions = [], []
     for equation in (e for e in model.equations if e.response not in model.latent):
-        free = not parameters.constrained[equation.places[0]].any()
+        free = not parameters.constrained[equation.span].any()
         if (
             equation.is_plain_normal
             and free
@@ -139,11 +139,7 @@ def _available_cases(
     column = model.columns[equation.response]
     used = (model.observed_features[k] for k in np.concatenate(equation.features))
     whole = column.seen & ~np.isnan(sum(used))
-    size = equation.span.stop - equation.span.start
-    # Least squares cannot separate, and with a fixed sigma a poor start can mislead it.
-    enough = whole.sum() >= (
-        5 + 2 * size if equation.is_plain_normal else 30 + 5 * size
-    )
+    enough = whole.sum() >= 30 + 5 * (equation.span.stop - equation.span.start)
     if enough and equation.family.categorical and not equation.cells:
         enough = len(np.unique(column.values[whole])) == len(column.distinct)
     enough = enough and not equation.source.gap
