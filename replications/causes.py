@@ -80,7 +80,9 @@ def shares(page):
         )
         lost = [data["y2__reason"].eq(cause).sum() / MANY_ROWS for cause in "12"]
         ours = [1 - sum(lost), *lost]
-        rows.append([scenario, *map(partial(beside, form=".3f"), ours, printed)])
+        rows.append(
+            [scenario, *map(partial(beside, form=".3f"), ours, printed, strict=True)]
+        )
     return [
         "## Shares of the causes",
         f"""From {MANY_ROWS:,} rows of `mf.simulate` (seed {page.options.seed}), with a

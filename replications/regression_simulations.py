@@ -198,7 +198,7 @@ def logistic_limits():
     limits = pd.DataFrame(own, REFERENCE_LIMITS.index)[list(LOGISTIC_TRUTH)]
     patterns = plan.patterns.to_dict()
     shares = [100 * patterns[p] / ROWS for p in (("y", "x"), ("y",), ("x",), ())]
-    shown = map(beside, shares, PRINTED_SHARES, [".2f"] * 4)
+    shown = map(beside, shares, PRINTED_SHARES, [".2f"] * 4, strict=True)
     text = [
         "## Simulation II in large samples",
         f"""y and x are binary, with logistic equations `y ~ z + x` and `x ~ z`, in
@@ -227,7 +227,7 @@ def logistic(page):
             cells = coverages(found, method, printed)
         else:
             own = found[name.lower().replace(" ", "_")].loc[method]
-            cells = map(beside, own, printed, [".3f"] * len(own))
+            cells = map(beside, own, printed, [".3f"] * len(own), strict=True)
         rows.append([label, *cells])
     bias, sd, error, mse = (
         TABLE_5.loc[[f"{m} {name}" for m in methods]].to_numpy(float)

@@ -128,7 +128,10 @@ def gaussian_design(selected, *asymptotic):
     return Design(
         partial(gaussian, selected=selected),
         mf.Model(equations, family=family, correlated=True, cells="cell"),
-        dict(zip(truth, map(Group, truth.values(), asymptotic), strict=True)) | SHARES,
+        dict(
+            zip(truth, map(Group, truth.values(), asymptotic, strict=True), strict=True)
+        )
+        | SHARES,
     )
 
 

@@ -45,7 +45,7 @@ class Bootstrap(Estimates):
             failure = "The analysis of the data itself did not converge."
         super().__init__(
             list(estimates.index),
-            estimates.to_numpy(),
+            np.asarray(estimates, float),
             covariance,
             df=df,
             notes=[*notes, *found.notes, *filter(None, [failure])],

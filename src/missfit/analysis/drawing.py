@@ -85,7 +85,10 @@ class Drawing:
             else:
                 trials = None if known is None else np.nan_to_num(known)
                 drawn = family.draw(eta, cuts, trials, self._rng)
-            usable = np.isfinite(eta).all() and not np.isinf(drawn[known != 0]).any()
+            usable = (
+                np.isfinite(np.array(eta)).all()
+                and not np.isinf(drawn[known != 0]).any()
+            )
         except ValueError:
             usable = False
         if not usable:

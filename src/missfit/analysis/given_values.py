@@ -19,7 +19,7 @@ class GivenValues:
             given = {
                 str(name): float(x) for name, x in dict(params).items()
             } | model.fixed
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ModelError(
                 "params must map names to numbers, as in {'y~x': 0.5}."
             ) from None

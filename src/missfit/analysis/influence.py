@@ -97,7 +97,7 @@ class Influence:
         rows = what == "per_row"
         values = self.per_row if rows else self.direction
         return index_plot(
-            values.to_numpy(),
+            np.asarray(values, float),
             lambda k: str(values.index[k]),
             "Row, in order" if rows or self.perturb == "cases" else "Perturbation",
             "Curvature" if rows else "Direction of the largest curvature",

@@ -79,7 +79,7 @@ def numbers_of(result: Any) -> tuple[list[str], Array]:
     keyed = isinstance(given, Mapping | pd.Series)
     try:
         values = np.array([x for _, x in given.items()] if keyed else given, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.empty(0)
     if given is None or not values.size or values.ndim > 1:
         raise ModelError(

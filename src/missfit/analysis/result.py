@@ -331,7 +331,7 @@ class Fit(Refitting):
         return facts + account.other_parameters(model, self._all)
 
     def _extra_columns(self) -> dict[str, Array]:
-        return {"FMI": self.fmi.to_numpy()}
+        return {"FMI": np.asarray(self.fmi, float)}
 
     def _sections(self) -> list[tuple[str, list[str]]]:
         counts = account.block_counts(self._fitted)

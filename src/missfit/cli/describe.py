@@ -149,7 +149,7 @@ def _variables(
     }
 
 
-def _record(result: "Description") -> dict[str, Any]:
+def _record(result: Description) -> dict[str, Any]:
     import numpy as np
 
     from missfit.analysis.describe.predictors import LEVEL

@@ -43,8 +43,8 @@ class Curve:
     plot: str | None = None
 
     def of(
-        self, result: "Plan", term: str | None, power: float, alpha: float, null: float
-    ) -> "pd.DataFrame":
+        self, result: Plan, term: str | None, power: float, alpha: float, null: float
+    ) -> pd.DataFrame:
         against: Any = "n" if self.against is None else self.against
         variables = {name for pattern in result.patterns.index for name in pattern}
         names = comma_names([against], variables)
@@ -132,7 +132,7 @@ def plan(
 
 
 def _record(
-    result: "Plan", term: str | None, power: float, alpha: float, null: float
+    result: Plan, term: str | None, power: float, alpha: float, null: float
 ) -> dict[str, Any]:
     def by_term(figures: Any) -> Any:
         return figures.to_dict("index") if term is None else {term: figures.to_dict()}
@@ -154,7 +154,7 @@ def _record(
     }
 
 
-def _curve_record(table: "pd.DataFrame") -> dict[str, Any]:
+def _curve_record(table: pd.DataFrame) -> dict[str, Any]:
     return {
         "against": table.index.name,
         "what": table.columns.name,

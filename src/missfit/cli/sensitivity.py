@@ -134,9 +134,7 @@ def sensitivity(
     return 0 if result.converged else output.NOT_CONVERGED
 
 
-def _record(
-    result: "Sensitivity", term: str | None, notes: list[str]
-) -> dict[str, Any]:
+def _record(result: Sensitivity, term: str | None, notes: list[str]) -> dict[str, Any]:
     table = result.table if term is None else result.rows_for(term)
     points = {}
     if any(len(grid) > 1 for grid in result.grids.values()):

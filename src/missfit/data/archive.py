@@ -63,7 +63,7 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
     """Whatever goes wrong in rebuilding a file's contents means that it is damaged."""
     try:
         yield
-    except (MissfitError, MemoryError):
+    except MissfitError, MemoryError:
         raise
     except Exception as error:
         raise DataError(

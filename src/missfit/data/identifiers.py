@@ -54,12 +54,12 @@ def why_carried(column: Column) -> str | None:
     wordy = np.mean([len(label.split()) for label in labels]) >= 3
     complete, alone = bool(column.seen.all()), (counts == 1).sum() / counts.sum()
     if len(counts) > _GROUPS:
-        lonely = alone > (0.1 if _PROSE.search(words) else 0.6)
+        lonely = bool(alone > (0.1 if _PROSE.search(words) else 0.6))
     else:
         # Few rows can all differ by chance, so it takes a second sign.
         serial = coded and all(re.search(r"\d{3}", label) for label in labels)
         sign = wordy or serial or _PROSE.search(words) or (complete and len(counts) > 4)
-        lonely = alone == 1 and bool(sign or len(counts) >= 10)
+        lonely = bool(alone == 1 and (sign or len(counts) >= 10))
     if not lonely:
         many = len(counts) > max(5 * _GROUPS, counts.sum() / 10)
         return IDENTIFIER if coded and complete and (many or _even(counts)) else None

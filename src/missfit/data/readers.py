@@ -235,8 +235,8 @@ def _read_text(
 
 
 def _take_codes(
-    table: "pa.Table", codebook: Codebook
-) -> tuple["pa.Table", dict[str, pd.Series]]:
+    table: pa.Table, codebook: Codebook
+) -> tuple[pa.Table, dict[str, pd.Series]]:
     """Blank the codes while they are text: later REF spoils numbers and NA is lost.
 
     Only exact spellings go, as -9.000 is -9000 where the decimal mark is a comma.

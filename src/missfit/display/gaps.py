@@ -185,14 +185,15 @@ def _histograms(ax: Axes, panel: Panel) -> None:
         edges = low - 0.5 + step * np.arange((high - low) // step + 2)
     for (own, weights), style in zip(panel.samples, _GROUPS, strict=True):
         totals = np.histogram(own.clip(low, high), edges, weights=weights)[0]
-        ax.stairs(totals / max(weights.sum(), 1), edges, fill=True, **style)
+        ax.stairs(totals / max(float(weights.sum()), 1), edges, fill=True, **style)
     labelled(ax, "The end bins hold all beyond them" * bool(beyond), "Share of rows")
 
 
 def _bars(ax: Axes, panel: Panel, labels: Sequence[str]) -> None:
     shares = np.array(
         [
-            np.bincount(own.astype(np.intp), counts, len(labels)) / max(counts.sum(), 1)
+            np.bincount(own.astype(np.intp), counts, len(labels))
+            / max(float(counts.sum()), 1)
             for own, counts in panel.samples
         ]
     )
@@ -202,6 +203,7 @@ def _bars(ax: Axes, panel: Panel, labels: Sequence[str]) -> None:
         axis += f" ({len(shown)} commonest of {len(labels)} levels)"
     for offset, own, style in zip((-0.2, 0.2), shares, _GROUPS, strict=True):
         ax.barh(place + offset, own[shown], 0.36, **style)
-    ax.set_yticks(place, _distinct([labels[k] for k in shown]), parse_math=False)
+    names = _distinct([labels[k] for k in shown.tolist()])
+    ax.set_yticks(place, names, parse_math=False)
     ax.invert_yaxis()
     labelled(ax, axis, "")

@@ -52,6 +52,6 @@ class Progress:
     def _write(self, text: str) -> None:
         try:
             print(text, end="", file=sys.stderr, flush=True)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             # A closed pipe must not cost the user the fit.
             self._due = math.inf

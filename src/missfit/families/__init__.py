@@ -92,7 +92,7 @@ def _with_options(name: str, rest: str) -> Family:
         return replace(family, **options)
     except MissfitError:
         raise
-    except (SyntaxError, ValueError, TypeError, IndexError):
+    except SyntaxError, ValueError, TypeError, IndexError:
         raise ModelError(
             f"The options in {name + '(' + rest!r} cannot be read. Only beta and "
             "dirichlet take them, as in 'beta(bounds=(0, 100), boundary=censor, "

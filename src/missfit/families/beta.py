@@ -216,7 +216,7 @@ class Beta(Bounded):
         self, inside: Jet, at_ends: Sequence[Jet], eta: Sequence[Array], order: int
     ) -> Jet:
         """log E g, from log E g between the bounds and log g at each of `ends`."""
-        masses = map(added, self._odds(eta, order), at_ends)
+        masses = map(added, self._odds(eta, order), at_ends, strict=False)
         return added(log_total([inside, *masses], order), self._log_inside(eta, order))
 
     def _chances(self, eta: Sequence[Array]) -> tuple[Array, Array, Array]:
@@ -234,8 +234,10 @@ class Beta(Bounded):
         )
         mean = share.mean()
         phi = max(mean * (1 - mean) / max(share.var(), 1e-300) - 1, 0.1)
-        odds = [np.log(max(cases.sum(), 0.5) / max(len(share), 1)) for cases in on]
-        return [float(LINKS[self.link].quantile(mean)), np.log(phi), *odds]
+        odds = [
+            np.log(max(float(cases.sum()), 0.5) / max(len(share), 1)) for cases in on
+        ]
+        return [float(LINKS[self.link].quantile(np.asarray(mean))), np.log(phi), *odds]
 
     def mean(self, eta: Sequence[Array], cuts: Array) -> list[Array]:
         share = LINKS[self.link].cdf(eta[0])

@@ -141,7 +141,7 @@ class Binomial(Categories):
         share = (
             self._shares(y)[1] if known is None else (y.sum() + 0.5) / (known.sum() + 1)
         )
-        return [float(LINKS[self.link].quantile(share))]
+        return [float(LINKS[self.link].quantile(np.asarray(share)))]
 
     def mean(self, eta: Sequence[Array], cuts: Array) -> list[Array]:
         return [LINKS[self.link].cdf(eta[0])]

@@ -92,7 +92,8 @@ class Causes(Family):
     def start(self, y: Array, known: Array | None) -> list[float]:
         """Each row is shared equally among the causes that it allows."""
         possible = np.exp(self.prepare(y, known))
-        none, *counts = (possible / possible.sum(axis=0)).sum(axis=1) + 0.5
+        shared: Array = possible / possible.sum(axis=0)
+        none, *counts = shared.sum(axis=1) + 0.5
         if self.competing:
             return list(np.log(np.array(counts) / none))
         hazards = np.array(counts) / (none + np.cumsum(counts[::-1])[::-1])

@@ -52,7 +52,9 @@ class Censored(Family):
             return Derivatives(value)
         by_shift, by_b, by_a = found.first
         by_scale = (b * by_b + a * by_a) / 2
-        first = list(map(merged, whole.first, [root * by_shift, by_scale]))
+        first = list(
+            map(merged, whole.first, [root * by_shift, by_scale], strict=False)
+        )
         if order == 1:
             return Derivatives(value, first)
         s = found.second

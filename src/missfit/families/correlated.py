@@ -237,8 +237,12 @@ def _standardise(
             upper[a - exact] = np.where(y == 1, np.inf, above - mean)
     z *= roots
     count = nodes * len(rows)
-    z, roots = z.reshape(exact, count), roots.reshape(exact, count)
-    return z, roots, lower.reshape(-1, count), upper.reshape(-1, count)
+    return (
+        z.reshape(exact, count),
+        roots.reshape(exact, count),
+        lower.reshape(-1, count),
+        upper.reshape(-1, count),
+    )
 
 
 def _in_slots(

@@ -18,7 +18,7 @@ from missfit.families.bounded import (
 )
 from missfit.families.continuous import PHI
 from missfit.numerics import beta
-from missfit.numerics.arrays import Array, Mask
+from missfit.numerics.arrays import Array, Index, Mask
 from missfit.numerics.jets import Jet, added, chained, scaled, up_to
 from missfit.numerics.rules import log_sum
 from missfit.numerics.special import log_gamma
@@ -96,7 +96,7 @@ class Dirichlet(Bounded):
         left = 1 - np.nansum(self._recorded(y), axis=0)
         return np.where(np.isnan(y).any(axis=0) & (left > _NO_ROOM), left, 0)
 
-    def _squeeze(self, shares: Array, count: Array | int = 1) -> Array:
+    def _squeeze(self, shares: Array, count: Index | int = 1) -> Array:
         """Recorded shares, each the sum of `count` parts, as the density has them."""
         low, high = self._limits
         return shares * ((high - low) / self.width) + count * self.share(np.array(low))

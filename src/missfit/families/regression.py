@@ -10,7 +10,7 @@ import numpy as np
 
 from missfit.families.base import Derivatives, Family, Response
 from missfit.families.designs import Design
-from missfit.numerics.arrays import Array, Index
+from missfit.numerics.arrays import Array, Index, positions
 from missfit.numerics.optimise import Optimum, Space, Totals, maximise
 
 
@@ -28,7 +28,7 @@ class Regression:
     @cached_property
     def positions(self) -> Index:
         """Of its coefficients in theta. For one equation, these are its `span`."""
-        return np.unique(np.r_[tuple(self.places)])
+        return np.unique(positions(self.places))
 
     def slots(self, theta: Array) -> list[Array]:
         pairs = zip(self.designs, self.places, strict=True)

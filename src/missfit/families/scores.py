@@ -171,7 +171,7 @@ def _worst_fitted(
             below = np.cumsum(tally[own]) / rows
             if size > _LEAST_MISFIT and abs(mean) * rows > 0.003 * tally.sum():
                 inner = np.abs(misfit[own]) * (below > 0.1) * (below < 0.9)
-                worst += [own[1 + inner[1:-1].argmax()]]
+                worst += [int(own[1 + inner[1:-1].argmax()])]
     return worst
 
 

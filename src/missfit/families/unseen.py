@@ -202,7 +202,7 @@ def _redo(
             at = np.unravel_index(cases[start : start + step], error.shape)
 
             def taken(x: Array, at: tuple[Index, ...] = at) -> Array:
-                return np.broadcast_to(x, error.shape)[at][:, None]
+                return np.asarray(np.broadcast_to(x, error.shape)[at][:, None])
 
             a, b, left = map(taken, (*stick, room))
             part, gap = _summed(

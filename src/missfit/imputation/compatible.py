@@ -57,9 +57,8 @@ class ModelDraws:
             else:
                 continue
             low, high = self._limits.get(e.response, (-np.inf, np.inf))
-            self._limits[e.response] = np.array(
-                [np.fmax(own[0], low), np.fmin(own[1], high)]
-            )
+            low, high = np.fmax(own[0], low), np.fmin(own[1], high)
+            self._limits[e.response] = np.array([low, high])
         spread, directions = np.linalg.eigh(np.nan_to_num(fitted.covariance))
         self._root = (directions * np.sqrt(np.maximum(spread, 0))) @ directions.T
         closed = closed_shares(model)
@@ -142,7 +141,8 @@ class ModelDraws:
         # A value that many rows share has a mass, not a density, and stays put.
         movable = np.array([~self._on_atom(k, now[k]) for k in own])
         movable &= np.isnan(self._values[own][:, rows])
-        reach = 1.5 * movable / np.sqrt(np.maximum(movable.sum(axis=0), 1))
+        counts = np.maximum(movable.sum(axis=0), 1)
+        reach = 1.5 * movable / np.sqrt(counts)
         density = self._log_density(now, theta)
         for _ in range(_STEPS):
             first = rng.integers(_POOL, size=len(rows))

@@ -104,7 +104,9 @@ class GroupEffects:
         effects = np.zeros((len(y), state.matrix.shape[1]))
         for effect, fitted, left in zip(effects, residuals, moved, strict=True):
             for group in self._groups:
-                drawn = _intercepts(group[seen], group.max() + 1, fitted, left, rng)
+                drawn = _intercepts(
+                    group[seen], int(group.max()) + 1, fitted, left, rng
+                )
                 effect += drawn[group]
                 fitted, left = fitted - drawn[group[seen]], left - drawn[group[seen]]
         state.replace(self._rows, effects)

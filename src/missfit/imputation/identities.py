@@ -101,7 +101,7 @@ def deduced(
         if good.any():
             whole = variable.column.values.copy()
             whole[rows[good]] = values[good]
-            gaps = np.setdiff1d(variable.gaps, rows[good])
+            gaps = np.setdiff1d(variable.gaps, rows[good]).astype(np.intp)
             found[name] = replace(
                 variable, column=variable.column.with_values(whole), gaps=gaps
             )

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from missfit.numerics.arrays import Array, Index
 
@@ -43,7 +46,7 @@ class Donors:
         return chosen
 
 
-def _sorted(scores: Array) -> tuple[Array, Index]:
+def _sorted(scores: Array) -> tuple[NDArray[Any], Index]:
     """In single precision, which keeps rounding from splitting a tie, and their order.
 
     Each position rides in the spare bits of a double, since argsort is slow.

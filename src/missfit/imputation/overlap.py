@@ -58,11 +58,11 @@ def beyond_donors(problem: Problem, variable: Variable) -> list[Beyond]:
             levels = (
                 tuple(map(other.column.label, values)) if other.is_categorical else ()
             )
-            marks = tally.max() >= max(_HEAP * len(gaps), 5)
+            marks = bool(tally.max() >= max(_HEAP * len(gaps), 5))
             if marks and not other.is_categorical:  # unlike the last of a few waves
                 usual = np.unique(donors, return_counts=True)[1]
-                marks = len(usual) > 10 and tally.max() > 3 * usual.max()
-            found.append(Beyond(name, len(outside), levels, bool(marks)))
+                marks = len(usual) > 10 and bool(tally.max() > 3 * usual.max())
+            found.append(Beyond(name, len(outside), levels, marks))
     return sorted(found, key=lambda own: -own.count)
 
 

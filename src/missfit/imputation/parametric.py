@@ -41,7 +41,7 @@ class FamilyDraws(Imputer):
         self._terms = self.used[1:] if family.n_cuts else self.used
         sizes = [len(self._terms)] * len(family.mean_labels) + [1] * len(family.shapes)
         stops = np.cumsum([0, *sizes]).tolist()
-        self._places = list(map(slice, stops, stops[1:]))
+        self._places = list(map(slice, stops[:-1], stops[1:], strict=True))
         self._tail = slice(stops[-1], stops[-1] + family.n_cuts)
 
         self._start = np.zeros(self._tail.stop)
@@ -62,7 +62,7 @@ class FamilyDraws(Imputer):
         # One more Newton step from this close errs by a tenth of a standard error.
         rarest = self.rows
         if family.categorical:
-            rarest = np.unique(self.observed, return_counts=True)[1].min()
+            rarest = int(np.unique(self.observed, return_counts=True)[1].min())
         self._tolerance = 0.2 * np.sqrt(rarest)
 
     def fit(

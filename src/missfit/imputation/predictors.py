@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -97,7 +98,7 @@ class Selector:
         own = np.arange(place.start, place.stop)
         rows, gaps = len(variable.seen), variable.gaps
         present = self._present.take(gaps, axis=1).sum(axis=1)[candidates]
-        usable = np.sqrt(present / len(gaps)) if len(gaps) else present + 1
+        usable: Any = np.sqrt(present / len(gaps)) if len(gaps) else present + 1
         with_value = self._correlation[np.ix_(candidates, own)]
         kept = self._stepwise(candidates, with_value, usable, rows, most)
         with_gaps = self._matrix.take(gaps, axis=1).sum(axis=1) / self._norms
@@ -108,7 +109,8 @@ class Selector:
         merit *= usable
         merit[kept] = np.inf
         count = max(len(kept), min(most, _USUAL))
-        return np.sort(candidates[np.argsort(-merit.round(9), kind="stable")[:count]])
+        best: Index = np.argsort(-merit.round(9), kind="stable")[:count]
+        return np.sort(candidates[best])
 
     def _stepwise(
         self, candidates: Index, with_value: Array, usable: Array, rows: int, most: int

@@ -35,7 +35,13 @@ class Problem:
     def places(self) -> dict[str, slice]:
         sizes = [self.codings[name].size for name in self.variables]
         stops = np.cumsum([1, *sizes]).tolist()
-        return dict(zip(self.variables, map(slice, stops, stops[1:]), strict=False))
+        return dict(
+            zip(
+                self.variables,
+                map(slice, stops[:-1], stops[1:], strict=True),
+                strict=False,
+            )
+        )
 
     @cached_property
     def matrix(self) -> Array:

@@ -83,7 +83,7 @@ def read_hypothesis(
         return *_read_matrix(hypothesis, names), "R b = q"
     # With i times a unit vector for each coefficient, a linear expression gives its
     # multipliers as the imaginary part and its constant as the real part, exactly.
-    units = dict(zip(names, 1j * np.eye(len(names)), strict=True))
+    units: dict[str, Any] = dict(zip(names, 1j * np.eye(len(names)), strict=True))
     groups = {term: np.array([units[n] for n in own]) for term, own in terms.items()}
     units |= {term: group for term, group in groups.items() if len(group)}
     reader = CoefficientReader(units)
@@ -135,7 +135,7 @@ def _read_matrix(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array]:
         q = np.broadcast_to(np.asarray(target, dtype=float).ravel(), len(matrix))
         if matrix.shape[1:] == (len(names),) and np.isfinite(np.c_[matrix, q]).all():
             return matrix, q
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ModelError(
         f"The hypothesis is not a matrix of finite numbers with {len(names)} columns, "

@@ -77,7 +77,7 @@ def _labelled(result: Any) -> tuple[list[str], Array]:
     pairs = list(result.items()) if keyed else []
     try:
         values = np.array([v for _, v in pairs] if keyed else result, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.empty(0)
     if result is None or values.size == 0 or values.ndim > 1:
         raise ModelError(

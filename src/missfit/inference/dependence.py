@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import qr
@@ -134,7 +135,7 @@ class Hypothesis:
             values, jacobian = parameters.natural(theta)
             return values[self.positions], jacobian[self.positions]
 
-        def partials(at: Array) -> Array:
+        def partials(at: Any) -> Array:
             matrices = correlations.matrices(at)
             found = [
                 partial_correlations(matrices, [a], [b], own)
@@ -157,7 +158,9 @@ class Hypothesis:
         if not len(moving):
             return moving
         _, root, order = qr(free[moving].T / sizes[moving], pivoting=True)
-        return np.sort(moving[order[: (np.abs(np.diag(root)) > 1e-7).sum()]])
+        return np.asarray(
+            np.sort(moving[order[: (np.abs(np.diag(root)) > 1e-7).sum()]])
+        )
 
     def gradients(self, theta: Array) -> Array:
         """Those of the independent constraints."""

@@ -145,13 +145,15 @@ class Estimates:
         level = interval_label(alpha).removesuffix(" CI")
         columns = {
             "": self._labels(exponentiate),
-            self._heading(exponentiate): list(map(number, estimate, margin)),
+            self._heading(exponentiate): list(
+                map(number, estimate, margin, strict=True)
+            ),
             "SE of log" if exponentiate else "Std. error": [
                 number(error) if error else "fixed" for error in errors
             ],
         }
         for side, limits in (("Lower", low), ("Upper", high)):
-            cells = zip(map(number, limits, margin), errors, strict=True)
+            cells = zip(map(number, limits, margin, strict=True), errors, strict=True)
             columns[f"{side} {level}"] = [c if error else "" for c, error in cells]
         columns["p-value"] = list(map(p_value, self._pvalues()))
         for heading, extra in self._extra_columns().items():
@@ -258,7 +260,7 @@ class Estimates:
     def _statistics(self) -> Array:
         errors = self._errors()
         tested = (errors > 0) & ~self._is_positive() & (self._limits()[0] != 0)
-        return self._values / np.where(tested, errors, np.nan)
+        return np.asarray(self._values / np.where(tested, errors, np.nan))
 
     def _pvalues(self) -> Array:
         tail = -np.abs(self._statistics())

@@ -35,7 +35,7 @@ def limits_for(
         return {}
     if isinstance(model, RowlessModel):
         return dict(model.outline.limits)
-    limits = {}
+    limits: dict[int, tuple[float, float]] = {}
     for item in (model.features.items[k] for k in equation.features[0]):
         for factor, _ in item.parts:
             if factor.codes is not None or not factor.expression.grows:

@@ -138,8 +138,8 @@ class Fitted:
         ideal = within @ np.linalg.pinv(basis.T @ complete @ basis, hermitian=True)
         actual = (jacobian @ self.curvature.inverse * jacobian).sum(axis=1)
         share = np.clip(1 - (ideal * within).sum(axis=1) / actual, 0, 1)
-        return np.where(
-            self.curvature.unknown, np.nan, np.where(share < 1e-9, 0, share)
+        return np.asarray(
+            np.where(self.curvature.unknown, np.nan, np.where(share < 1e-9, 0, share))
         )
 
     def check_has_likelihood(self, what: str) -> None:

@@ -43,8 +43,8 @@ def highest(
         parameters = model.parameters
         named = with_shares_fixed(control.start, model.equations, model.cells)
         given = {parameters.position(name): x for name, x in named.items()}
-        start = parameters.moved(starting_values(model), given)
-        return estimate(model, start, control=control, **settings)
+        stated = parameters.moved(starting_values(model), given)
+        return estimate(model, stated, control=control, **settings)
 
     def climbed(
         start: Array | None, curvature: Array | None = None
@@ -172,7 +172,7 @@ class _Scout:
         for slope in doubtful[:_MAX_FLIPS]:
             flips.append((max(peaks, key=lambda peak: peak.totals.value).theta, slope))
         for theta, k in flips:
-            flipped, held = theta.copy(), np.union1d(slopes, [k])
+            flipped, held = theta.copy(), np.union1d(slopes, [k]).astype(np.intp)
             flipped[k] = -np.copysign(self._reach[k], theta[k])
             if nearest_allowed(model, flipped)[k] * theta[k] <= 0:  # not if it is tied
                 self._explore(theta, held, flipped[held], peaks)

@@ -95,7 +95,7 @@ def _check_same_data(first: BoundModel, second: BoundModel) -> None:
         column = model.columns[model.position[name]]
         rows = response.seen & column.seen
         x, y = column.values[rows], response.values[rows]
-        return (
+        return np.asarray(
             np.array([rows[rows], x * x, (x + y) ** 2, (x + 1) ** 2])
             @ model.weights[rows]
         )

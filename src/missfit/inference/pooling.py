@@ -282,7 +282,10 @@ class Pooled(Estimates):
 
     def _extra_columns(self) -> dict[str, Array]:
         errors = np.where(self._errors() == 0, np.nan, self._errors())
-        return {"FMI": self._fmi(), "MC error / SE": self.mcse.to_numpy() / errors}
+        return {
+            "FMI": self._fmi(),
+            "MC error / SE": np.asarray(self.mcse, float) / errors,
+        }
 
     def _tidy_columns(self, alpha: float, exponentiate: bool = False) -> dict[str, Any]:
         own = {"df": self._df, "fmi": self._fmi(), "mcse": self.mcse.to_numpy()}

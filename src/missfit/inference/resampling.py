@@ -18,7 +18,7 @@ from missfit.inference.survey import SurveyDesign
 from missfit.likelihood import Completions
 from missfit.likelihood.factored.likelihood import FactoredLikelihood
 from missfit.model.bound import BoundModel
-from missfit.numerics.arrays import Array, Index, Mask
+from missfit.numerics.arrays import Array, Index, Mask, positions
 from missfit.numerics.optimise import maximise
 from missfit.numerics.parallel import parallel_map
 from missfit.numerics.streams import stream
@@ -63,7 +63,7 @@ def factor_of_draws(draws: Array) -> Array:
 
 def covariance_of(draws: Array) -> Array:
     factor = factor_of_draws(draws)
-    return factor @ factor.T
+    return np.asarray(factor @ factor.T)
 
 
 @dataclass(frozen=True)
@@ -218,14 +218,17 @@ class Refits:
     def _inverse(self) -> Array:
         basis = self._model.parameters.space.directions()
         information = basis.T @ self._solution.totals.information @ basis
-        return basis @ np.linalg.pinv(information, 1e-9, hermitian=True) @ basis.T
+        return np.asarray(
+            basis @ np.linalg.pinv(information, 1e-9, hermitian=True) @ basis.T
+        )
 
     def _weaker(self, information: Array, share: float) -> Mask:
         """The equations with a direction that has under this share of the sample's."""
         weaker = []
         for e in self._model.equations:
-            own = np.r_[(*(e.places[j] for j in e.means), e.cuts)]
-            own = own[~self._model.parameters.held[own]]
+            own = positions([*(e.places[j] for j in e.means), e.cuts])
+            free = ~self._model.parameters.held[own]
+            own = own[free]
             now, before = (
                 matrix[np.ix_(own, own)] + 1e-7 * np.eye(len(own))
                 for matrix in (information, self._solution.totals.information)

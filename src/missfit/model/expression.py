@@ -303,7 +303,7 @@ def _parse(text: str) -> ast.expr:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(_TOKENS.sub(alias, text).strip(), mode="eval")
         body: ast.expr = Unalias().visit(tree.body)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         raise ModelError(
             f"{text!r} cannot be read. Check its brackets and operators, and put "
             "backticks around names with spaces or signs, as in `blood pressure`."

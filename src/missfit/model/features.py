@@ -58,7 +58,9 @@ class FeatureSet:
         centre, anchors = self.centre[which, None], self.anchors[which]
         if anchors.any():
             used, place = np.unique(anchors, return_inverse=True)
-            marks = evaluate([self.items[k] for k in used], values, matrix.shape[1])
+            marks = evaluate(
+                [self.items[k] for k in used.tolist()], values, matrix.shape[1]
+            )
             centre = centre * marks[place]
         matrix -= centre
         matrix /= self.scale[which, None]

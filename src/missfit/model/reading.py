@@ -143,7 +143,9 @@ def _bounded(
     known = ~np.isnan(values)
     lower = np.where(known | (lower == -np.inf), np.nan, lower)
     upper = np.where(known | (upper == np.inf), np.nan, upper)
-    return list(map(Column, (name, *bound_names(name)), (values, lower, upper)))
+    return list(
+        map(Column, (name, *bound_names(name)), (values, lower, upper), strict=True)
+    )
 
 
 def read_end(end: Bound | Expression, table: Table) -> Array:

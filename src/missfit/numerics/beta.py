@@ -14,7 +14,12 @@ _MAX_TERMS = 4_000
 
 
 def log_kernel(
-    a: Array, b: Array, log_y: Array, log_rest: Array, order: int, shift: int = 0
+    a: Array,
+    b: Array,
+    log_y: Array | float,
+    log_rest: Array | float,
+    order: int,
+    shift: int = 0,
 ) -> Jet:
     """log of y^a (1 - y)^b / (Γ(a + shift) Γ(b))."""
     in_a, in_b = log_gamma(a + shift if shift else a, order), log_gamma(b, order)

@@ -71,7 +71,8 @@ class Space:
         if held is None or not held.shape[1]:
             return basis
         vectors, sizes, _ = np.linalg.svd(basis.T @ held)
-        return np.asarray(basis @ vectors[:, np.count_nonzero(sizes > 1e-6) :])
+        rank = int(np.count_nonzero(sizes > 1e-6))
+        return np.asarray(basis @ vectors[:, rank:])
 
     def at_limit(self, theta: Array) -> Mask:
         return np.asarray(theta >= self.upper - 1e-9)
@@ -81,7 +82,9 @@ class Space:
         if self.basis is None and not held.any():
             return _uphill(curvature, gradient)
         basis = self.directions(np.eye(len(theta))[:, held])
-        return basis @ _uphill(basis.T @ curvature @ basis, basis.T @ gradient)
+        return np.asarray(
+            basis @ _uphill(basis.T @ curvature @ basis, basis.T @ gradient)
+        )
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def parallel_map(
+def parallel_map[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     n_jobs: int | None,
     processes: bool = False,
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Results in the order of `items`, so that sums do not depend on `n_jobs`.
 
     Threads suit work on large arrays, and `processes` work that is mostly Python.
@@ -36,7 +32,7 @@ def parallel_map(
     # Threads do not inherit NumPy's error state.
     quiet = delayed(np.errstate(all="ignore")(function))
     pool = Parallel(n_jobs, prefer="threads", return_as="generator")
-    results: Generator[Result, None, None] = pool(quiet(item) for item in items)
+    results: Generator[Result] = pool(quiet(item) for item in items)
     return results
 
 

@@ -36,7 +36,7 @@ _idle: dict[tuple[object, ...], Any] = {}
 
 def in_processes(
     function: Callable[[Any], Any], items: Sequence[Any], n_jobs: int
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     others = min(n_jobs if n_jobs > 0 else cpu_count() + 1 + n_jobs, len(items)) - 1
     if others < 1:
         yield from map(function, items)
@@ -65,7 +65,7 @@ class _Work:
         self._error: BaseException | None = None
         self._changed = threading.Condition()
 
-    def results(self, function: Callable[[Any], Any]) -> Generator[Any, None, None]:
+    def results(self, function: Callable[[Any], Any]) -> Generator[Any]:
         for k in range(len(self._items)):
             while k not in self._done:
                 if self._error is not None:

@@ -95,7 +95,7 @@ def _facts(result: Description, gaps: Gaps) -> list[tuple[str, str]]:
     complete = f"{result.n_complete:,} complete"
     complete += f" ({percent(result.n_complete / result.nobs)})"
     missing, inapplicable = gaps.n_missing.sum(), gaps.n_not_applicable.sum()
-    cells = missing + gaps.n_observed.sum()
+    cells = int(missing + gaps.n_observed.sum())
     values = f"{missing:,} of {cells:,} ({percent(missing / max(cells, 1))})"
     facts = [
         (

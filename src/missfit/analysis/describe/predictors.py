@@ -28,7 +28,7 @@ def gap_predictors(gaps: Gaps) -> pd.DataFrame:
     partial = np.flatnonzero(gaps.n_not_applicable[targets])
     rows = _Rows(
         _weighted(list(gaps.hidden[targets]), weights),
-        _weighted([gaps.inapplicable(k) for k in targets[partial]], weights),
+        _weighted([gaps.inapplicable(k) for k in targets[partial].tolist()], weights),
         partial,
         weights,
     )

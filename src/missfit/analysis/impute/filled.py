@@ -44,7 +44,7 @@ class Filled:
             if len(rows):
                 values = np.tile(known.values[rows], (m, 1))
                 values[:, rows.searchsorted(variable.gaps)] = draws.get(name, np.nan)
-                cells[str(name)] = rows, values
+                cells[str(name)] = np.asarray(rows, np.intp), values
         if new:
             table = Table(Completer(table, columns).table(new))
         return Filled.of_cells(table, columns, cells, m)

@@ -123,7 +123,8 @@ def variable_of(
 def narrowed(variable: Variable, ends: Array) -> Variable:
     """Within these bounds as well as its own."""
     low, high = (-np.inf, np.inf) if variable.bounds is None else variable.bounds
-    both = np.array([np.fmax(low, ends[0]), np.fmin(high, ends[1])])
+    low, high = np.fmax(low, ends[0]), np.fmin(high, ends[1])
+    both = np.array([low, high])
     return replace(
         variable, bounds=np.broadcast_to(both, (2, len(variable.column.values)))
     )

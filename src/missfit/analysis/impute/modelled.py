@@ -297,4 +297,4 @@ def _recoded(values: Array, source: Column, target: Column) -> Array:
     places = {level_label(level): k for k, level in enumerate(target.levels)}
     codes = np.array([places[source.label(code)] for code in source.distinct], float)
     nearest = ((source.distinct[1:] + source.distinct[:-1]) / 2).searchsorted(values)
-    return np.where(np.isnan(values), np.nan, codes[nearest])
+    return np.asarray(np.where(np.isnan(values), np.nan, codes[nearest]))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -22,7 +22,6 @@ from missfit.data.readers import read
 from missfit.errors import DataError, ModelError
 from missfit.model.spec import Model
 
-T = TypeVar("T")
 Keywords = dict[str, Any]
 
 # The ways to say which values a study will lack.
@@ -56,7 +55,7 @@ def planning(file: ModelFile) -> Keywords:
     return found
 
 
-def by_pattern(pairs: Iterable[tuple[Any, T]]) -> dict[Pattern, T]:
+def by_pattern[T](pairs: Iterable[tuple[Any, T]]) -> dict[Pattern, T]:
     found: dict[Pattern, T] = {}
     for observed, value in pairs:
         if (pattern := pattern_of(observed)) in found:

@@ -57,7 +57,7 @@ def read_document(file: Path) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise ModelError(_explained(str(error), text, name)) from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise LimitError(
             f"{name} has lists nested too deeply, or a number too long, to be read. "
             "Check that it is a model file."

@@ -28,7 +28,7 @@ def logistic_report(views: Views, place: int) -> Report:
             len(others), -1
         )
         suffixes = [f"@{label}" for label in categories.labels_of(others, levels)]
-    level, stratum = np.nonzero((cells[1:] >= 0) & (cells[0] >= 0))
+    level, stratum = np.argwhere((cells[1:] >= 0) & (cells[0] >= 0)).T
     # Slopes are shared, unless the means have an interaction with the outcome.
     shared = all(len(term) == 1 for term in means.terms if place in term)
     sloped = np.unique(level, return_index=True)[1] if shared else np.arange(len(level))

@@ -178,7 +178,7 @@ def _by_variable(given: Any, numbers: Numbers, axes: int) -> Array:
         values = np.array(given, dtype=float)
         if axes == 1:
             values = np.broadcast_to(values, len(names))
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         values = np.empty(0)
     if values.shape != (len(names),) * axes or not np.isfinite(values).all():
         what = (

@@ -60,7 +60,7 @@ class Views:
             return np.asarray(
                 (means * self.probabilities(theta)[..., None, :]).sum(axis=-1)
             )
-        return (
+        return np.asarray(
             numbers.natural(theta)[0][..., : len(numbers.responses), :] @ self._average
         )
 
@@ -169,7 +169,8 @@ class Views:
         if design is None:
             return np.ones(1)
         known = ~np.isnan(design.sum(axis=0))
-        return np.asarray(np.average(design[:, known], 1, rows.sample.weights[known]))
+        values, weights = design[:, known], rows.sample.weights[known]
+        return np.asarray(np.average(values, 1, weights))
 
     def _index(self, weights: Array, theta: Array) -> Array:
         variance = self.covariance(theta) @ weights @ weights

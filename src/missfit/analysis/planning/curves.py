@@ -157,7 +157,7 @@ def _parameter(plan: Plan, label: str) -> _Axis:
 def _read_grid(values: Any) -> Array:
     try:
         grid = np.array(list(values), dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         grid = np.empty(0)
     if grid.ndim != 1 or not len(grid) or not np.isfinite(grid).all():
         raise ModelError("values must be a list of numbers, as in [100, 200, 400].")

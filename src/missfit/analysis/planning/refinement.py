@@ -96,7 +96,7 @@ def _by_products(
             goal = next(goal for most, goal in _GOALS if limits.work < most)
             if max(change.own, change.others) < goal or _is_enough(limits, change):
                 break
-    except (TooLarge, LimitError):
+    except TooLarge, LimitError:
         pass
     return found
 

@@ -135,7 +135,7 @@ class Plan:
     def log_determinant(self) -> pd.Series[float]:
         """Of the information, whose determinant may be too large for a float."""
         logs = {k: np.linalg.slogdet(own)[1] for k, own in self.information.items()}
-        return pd.Series(logs).where(self.identified)
+        return pd.Series(logs, dtype=float).where(self.identified)
 
     @property
     def determinant(self) -> pd.Series[float]:
@@ -191,7 +191,7 @@ class Plan:
         critical_value(alpha, np.inf)
 
         def covered(own: Forecast, names: list[str]) -> float:
-            truth = self.params[names].to_numpy()
+            truth = np.asarray(self.params[names], float)
             unknown = own.bias.reindex(names).isna().any()
             return np.nan if unknown else 1 - own.power(names, truth, alpha, self.n)
 

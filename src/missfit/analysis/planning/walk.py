@@ -214,7 +214,7 @@ class Walk:
             first, stop = np.outer([0, len(values)], np.ones(len(self.rows), np.intp))
         place = self._branch(stop - first) + np.repeat(first, stop - first)
         self.values[e.response] = values[place]
-        return np.broadcast_to(log_strides, values.shape)[place]
+        return np.asarray(np.broadcast_to(log_strides, values.shape)[place])
 
     def _next_scores(self) -> Array:
         if not isinstance(self._scores, int):
@@ -241,7 +241,7 @@ class Walk:
             raise TooLarge
         self._take(np.repeat(np.arange(len(copies)), copies))
         starts: Index = np.repeat(copies.cumsum() - copies, copies)
-        return np.arange(len(starts)) - starts
+        return np.asarray(np.arange(len(starts)) - starts)
 
     def _weigh(self, chances: Array) -> Mask:
         """Returns the rows that stay."""

@@ -57,7 +57,7 @@ def read_result(result: Any) -> Result:
         variance = np.asarray(variance)
     try:
         names, values, covariance = _arrays(estimate, variance)
-    except (TypeError, ValueError, KeyError):
+    except TypeError, ValueError, KeyError:
         raise ModelError(
             "The estimate must be a number, or a vector with distinct names, and its "
             "variance a number, vector or matrix to match. Check shapes and names."

@@ -167,7 +167,7 @@ class Series:
         if (
             whole
             and self._selected is not None
-            and all(map(pd.Series.equals, deciding, self._selected[0]))
+            and all(map(pd.Series.equals, deciding, self._selected[0], strict=False))
         ):
             _, sample, design = self._selected
             if len(sample.rows) < table.rows:

@@ -163,7 +163,7 @@ def _read_grid(kind: str, grid: Any) -> Array | None:
         values = np.unique(
             np.array(list(grid) if np.iterable(grid) else grid, dtype=float)
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.empty(0)
     if isinstance(grid, str) or not len(values) or not np.isfinite(values).all():
         raise ModelError(

@@ -113,7 +113,7 @@ class Study:
         `kind` is the type of an exception, "not converged", "not finite" or "absent".
         """
         k, j = np.nonzero((self._rows & ~self._used).any(axis=2))
-        found = list(map(self._failure, k.tolist(), j.tolist()))
+        found = list(map(self._failure, k.tolist(), j.tolist(), strict=True))
         kinds, reasons = ([own[part] for own in found] for part in (0, 1))
         return self._frame(k, j, kind=kinds, reason=reasons)
 
@@ -156,7 +156,9 @@ class Study:
             "Truth": [f"{x:.4g}".replace("nan", "n/a") for x in table["truth"]],
         }
         for name in _read_measures(measures):
-            columns[_HEADINGS[name]] = list(map(with_error, *self._measure(name)))
+            columns[_HEADINGS[name]] = list(
+                map(with_error, *self._measure(name), strict=True)
+            )
         if table["failed"].any():
             columns["Failed"] = [f"{count:,}" for count in table["failed"]]
         # A term's methods are read side by side.

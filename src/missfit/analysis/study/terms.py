@@ -126,7 +126,7 @@ def _aligned(given: Any, names: list[str], width: int) -> Array:
     labels = [] if labels is None or callable(labels) else list(map(str, labels))
     try:
         values = np.array(given, dtype=float).reshape(len(names), width)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise UnreadableError(
             "The result's bse must have one number for each of its params, and its "
             "conf_int(alpha) two."

@@ -164,7 +164,7 @@ def _read_method(given: Any) -> Method:
 def _read_truth(given: Any) -> dict[str, float]:
     try:
         truth = {str(name): float(x) for name, x in given.items()}
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         truth = {}
     if not truth or len(truth) < len(given) or any(map(math.isinf, truth.values())):
         raise ModelError(

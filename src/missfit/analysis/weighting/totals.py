@@ -60,7 +60,7 @@ def read_totals(
             "to one population size."
         )
     cell = np.zeros(len(responded), dtype=np.intp)
-    cell[responded] = cells_of([1.0 * own for own in codes], responded.sum())
+    cell[responded] = cells_of([1.0 * own for own in codes], int(responded.sum()))
     first = np.unique(cell[responded], return_index=True)[1]
     scaled = np.concatenate([np.multiply(counts[n], size / sums[n]) for n in counts])
     return Margins(

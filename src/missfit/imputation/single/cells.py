@@ -114,7 +114,9 @@ def cell_totals(cells: Index, rows: Mask, values: Array | None = None) -> Array:
     rows = rows & (cells >= 0)
     weights = None if values is None else values[rows]
     # The spare last place is the one that -1 reads.
-    return np.bincount(cells[rows], weights, cells.max() + 2).astype(float)[cells]
+    return np.asarray(
+        np.bincount(cells[rows], weights, cells.max() + 2).astype(float)[cells]
+    )
 
 
 def first_level(task: Task, donors: Mask, rows: Mask) -> Index:

@@ -70,7 +70,7 @@ def _from_cells(task: Task, able: Mask, rows: Index) -> tuple[Index, Index]:
     wanted[rows] = True
     level = first_level(task, able, wanted)[rows]
     pool, found = np.flatnonzero(able), np.empty_like(rows)
-    for k in np.unique(level):
+    for k in np.unique(level).tolist():
         cells, here = task.cells[k], level == k
         order = pool[np.argsort(cells[pool], kind="stable")]
         start = cells[order].searchsorted(cells[rows[here]])

@@ -77,9 +77,9 @@ class Curvature:
     def standardised(self, scores: Array) -> Array:
         """From scores (P, n) to their effects, as multiples of `factor`'s columns."""
         known = self.known
-        return (
-            self.directions[:, known] / np.sqrt(1 - self.fractions[known])
-        ).T @ scores
+        return np.asarray(
+            (self.directions[:, known] / np.sqrt(1 - self.fractions[known])).T @ scores
+        )
 
 
 def _rate_matrix(model: JointModel, theta: Array, moves: Array) -> Array:

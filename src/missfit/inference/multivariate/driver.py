@@ -107,7 +107,7 @@ def _is_newton_due(model: JointModel, step: Step, iteration: int) -> bool:
 def _newton(model: JointModel, theta: Array, step: Step) -> Visit | None:
     """Damped towards EM's own step until it gains."""
     curvature = Curvature.at(model, theta)
-    score = sum(own @ model.weights[rows] for own, rows in model.scores(theta))
+    score = np.sum([own @ model.weights[rows] for own, rows in model.scores(theta)], 0)
     slopes, gaps = score @ curvature.directions, np.abs(1 - curvature.fractions)
     for damping in np.geomspace(1e-8, 0.1, 8):
         trial = theta + curvature.moves @ (slopes / (gaps + damping))

@@ -122,7 +122,7 @@ class JointFit:
         scores = self.model.scores(self.theta)
         spread = variance_of_sum(scores, sampling.weights, sampling.rows, design)
         inner = curvature.standardised(curvature.standardised(spread).T)
-        return curvature.factor @ factor_of_matrix(inner)
+        return np.asarray(curvature.factor @ factor_of_matrix(inner))
 
     @cached_property
     def _of_ridge(self) -> Array:

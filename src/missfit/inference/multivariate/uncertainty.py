@@ -6,8 +6,9 @@ many quantities need no matrix of them all.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,8 @@ def viewed(view: View, thetas: Array) -> Array:
 def slopes(view: View, theta: Array, moves: Array) -> Array:
     """The view's derivatives (Q, D) along `moves` (T, D), exact by the complex step."""
     runs = slices(moves.shape[1], 8 * len(theta))
-    parts = [np.imag(view(theta + 1e-30j * moves[:, run].T)) * 1e30 for run in runs]
+    steps: Iterator[Any] = (theta + 1e-30j * moves[:, run].T for run in runs)
+    parts = [np.imag(view(step)) * 1e30 for step in steps]
     return np.concatenate([np.empty((0, len(view(theta)))), *parts]).T
 
 

@@ -60,7 +60,9 @@ class ListedAxis:
 
     def to_line(self, x: Array) -> Array:
         scores = ndtri(np.cumsum(self._shares) - self._shares / 2)
-        return np.where(np.isnan(x), np.nan, scores[self._middles.searchsorted(x)])
+        return np.asarray(
+            np.where(np.isnan(x), np.nan, scores[self._middles.searchsorted(x)])
+        )
 
     def from_line(self, t: Array) -> tuple[Array, Array]:
         k = self._edges.searchsorted(t)
@@ -114,7 +116,8 @@ class SmoothAxis:
     def from_line(self, t: Array) -> tuple[Array, Array]:
         equation = self._equation
         x, log_slope = equation.family.from_line(self._centre + self._scale * t)
-        return equation.centre + equation.scale * x, log_slope + np.log(self._scale)
+        log_slope = np.asarray(log_slope + np.log(self._scale))
+        return equation.centre + equation.scale * x, log_slope
 
     def limits(self, bounds: Array) -> Array:
         """The stretch of the line (2, N) that holds the values within the bounds."""

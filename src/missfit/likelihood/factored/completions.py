@@ -147,7 +147,9 @@ def _complete(
         among = gaps if among is None else among
         if noise is not None and posterior.remainder is not None:
             turn = np.cumsum(among, axis=0) * among
-            units = (1.0 * (turn == j + 1) for j in range(min(turn.max(), len(noise))))
+            units = (
+                1.0 * (turn == j + 1) for j in range(min(int(turn.max()), len(noise)))
+            )
             for j, root in enumerate(
                 independent_directions(posterior.remainder, units)
             ):

@@ -135,8 +135,8 @@ class Layout:
         row = listed.row
         parts = [listed.take(np.flatnonzero(~self._thinned[row]))]
         for cells, cover in self._groups(row, accuracy):
-            starts = run_starts(row[cells])
-            step = _CELLS if self._dimension[row[cells[0]]] else 50 * _CELLS
+            starts, first = run_starts(row[cells]), int(row[cells[0]])
+            step = _CELLS if self._dimension[first] else 50 * _CELLS
             bounds = starts[run_starts(starts // step)]
             for chunk in np.split(cells, bounds[1:]):
                 found = cover(listed.take(chunk), log_terms)

@@ -61,7 +61,7 @@ class Block:
     def times(self, matrices: Array, vectors: Array) -> Array:
         """Each row's vector (m, n) times its pattern's matrix (m, m, patterns)."""
         if matrices.shape[2] == 1:
-            return matrices[:, :, 0] @ vectors
+            return np.asarray(matrices[:, :, 0] @ vectors)
         own = matrices.take(self.pattern, axis=2)
         return np.asarray(np.einsum("jkn,kn->jn", own, vectors))
 
@@ -129,7 +129,9 @@ def split(values: Array) -> list[Block]:
     masks, counts, group = masks[ranked], counts[ranked], group[ranked]
     ends = np.append(0, np.cumsum(counts))
     pattern = np.repeat(np.arange(len(counts)), counts)
-    order = order[np.arange(len(order)) + (starts[ranked] - ends[:-1])[pattern]]
+    shifts = starts[ranked] - ends[:-1]
+    places = np.arange(len(order)) + shifts[pattern]
+    order = order[places]
 
     blocks = []
     for first, last in pairwise([0, *np.flatnonzero(np.diff(group)) + 1, len(group)]):

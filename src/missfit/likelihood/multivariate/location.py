@@ -116,7 +116,7 @@ class LocationModel:
             found, residuals, cells[1], unsure
         ):
             missing += squares_of(statistics - means[:, owner], weights[places])
-        complete, tangent = map(block_diag, numbers, cells)
+        complete, tangent = map(block_diag, numbers, cells, strict=True)
         return Information(complete, missing, tangent)
 
     def scores(self, theta: Array) -> Iterator[tuple[Array, Index]]:

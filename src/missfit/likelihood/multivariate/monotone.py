@@ -37,5 +37,6 @@ def factored_maximum(
         at = width + k
         slopes[k, :at] = np.linalg.lstsq(own[:at, :at], own[:at, at])[0]
         variances[k] = (own[at, at] - slopes[k, :at] @ own[:at, at]) / counts[k]
-    carried = np.linalg.inv(np.eye(size) - slopes[:, width:])[np.argsort(order)]
+    inverse = np.linalg.inv(np.eye(size) - slopes[:, width:])
+    carried = inverse[np.argsort(order)]
     return carried @ slopes[:, :width], (carried * variances) @ carried.T

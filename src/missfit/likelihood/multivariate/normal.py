@@ -149,7 +149,7 @@ class NormalModel:
     def _mean(self, point: Point, block: Block) -> Array:
         if self.design is None:
             return point.coefficients
-        return point.coefficients @ self._design(block)
+        return np.asarray(point.coefficients @ self._design(block))
 
     def _given(self, point: Point) -> Iterator[Conditioned]:
         return (b.condition(point.precision, self._mean(point, b)) for b in self.blocks)

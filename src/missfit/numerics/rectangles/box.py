@@ -92,7 +92,7 @@ def times(matrix: Array, x: Array) -> Array:
     if len(x) == 1:  # matmul is slow at an outer product
         return np.asarray(matrix.reshape(-1, *[1] * (x.ndim - 1)) * x)
     flat = x.reshape(len(x), prod(x.shape[1:]))
-    return (matrix @ flat).reshape(len(matrix), *x.shape[1:])
+    return np.asarray((matrix @ flat).reshape(len(matrix), *x.shape[1:]))
 
 
 @cache

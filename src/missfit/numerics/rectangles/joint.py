@@ -123,9 +123,9 @@ class Joint:
         entries = np.concatenate([precision.diagonal(), precision[a, b]])
         slopes = np.concatenate([own, gradient[self.couples]]) + entries[:, None] / 2
         places = _crossings(self.size)
-        hessian[self.couples, self.couples] -= np.einsum(
-            "tjk,tjkn->jkn", entries[places], slopes[places[::-1]]
-        )
+        mirrored = places[::-1]
+        crossed = np.einsum("tjk,tjkn->jkn", entries[places], slopes[mirrored])
+        hessian[self.couples, self.couples] -= crossed
 
 
 @cache
