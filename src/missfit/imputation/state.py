@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -35,13 +36,8 @@ class Problem:
     def places(self) -> dict[str, slice]:
         sizes = [self.codings[name].size for name in self.variables]
         stops = np.cumsum([1, *sizes]).tolist()
-        return dict(
-            zip(
-                self.variables,
-                map(slice, stops[:-1], stops[1:], strict=True),
-                strict=False,
-            )
-        )
+        places = itertools.starmap(slice, itertools.pairwise(stops))
+        return dict(zip(self.variables, places, strict=False))
 
     @cached_property
     def matrix(self) -> Array:

@@ -85,17 +85,18 @@ def _with_sigmas_free(model: BoundModel) -> list[Array]:
     error's. With sigma fixed, that puts the slopes on a ring, which can have two peaks.
     """
     parameters = model.parameters
-    gappy = [
-        e
+    held = set(map(parameters.position, parameters.fixed))
+    sigmas = {
+        e.places[1].start
         for e in model.equations
         if e.is_plain_normal
+        and e.places[1].start in held
         and np.isnan(model.values[np.setdiff1d(e.parents, model.latent)]).any()
-    ]
-    sigmas = {e.places[1].start for e in gappy}
+    }
+    if not sigmas:
+        return []
     fixed = parameters.fixed.items()
     others = {n: x for n, x in fixed if parameters.position(n) not in sigmas}
-    if len(others) == len(fixed):
-        return []
     free = replace(model, parameters=replace(parameters, fixed=others))
     rough = Control(max_iterations=50, tolerance=0.1, progress=False)
     try:
